@@ -1,0 +1,12 @@
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET GLOBAL libibverbs)
+pkg_check_modules(mlx5 REQUIRED IMPORTED_TARGET GLOBAL libmlx5)
+
+if(NOT VERBSHARE_CLIENT_ONLY)
+    find_package(CLI11 REQUIRED)
+    find_package(Protobuf REQUIRED)
+    find_package(spdlog REQUIRED)
+    find_package(yaml-cpp REQUIRED)
+    find_package(ZLIB REQUIRED)
+endif()

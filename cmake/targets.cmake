@@ -1,0 +1,37 @@
+# Settings that every target shares.
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+    set(CMAKE_C_FLAGS_RELEASE "-O2 -g1" CACHE STRING "" FORCE)
+    set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1" CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+include_directories(${PROJECT_SOURCE_DIR})
+add_compile_definitions(VERBSHARE_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fstack-protector-strong
+                    -ffunction-sections -fdata-sections)
+add_link_options(LINKER:--gc-sections,--as-needed,-z,relro,-z,now)
+if(VERBSHARE_WERROR)
+    add_compile_options(-Werror)
+endif()
+if(VERBSHARE_SANITIZE)
+    add_compile_options(-fsanitize=${VERBSHARE_SANITIZE} -fno-sanitize-recover=all
+                        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${VERBSHARE_SANITIZE})
+endif()
+
+# Marks code that runs in a pod, where there may be no C++ runtime. It may use the header-only parts
+# of the standard library (span, array, optional, string_view), but nothing that allocates or throws.
+function(verbshare_runs_in_pod target)
+    target_compile_options(${target} PRIVATE
+        $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fno-rtti -fno-threadsafe-statics>)
+endfunction()
