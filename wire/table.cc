@@ -1,0 +1,70 @@
+#include "wire/table.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+
+namespace verbshare::wire {
+namespace {
+
+constexpr int kSeals = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE;
+constexpr size_t kMaxTableSize = UINT16_MAX + 2 * sizeof(Page) * kMaxTableEntries;
+
+bool describes(const TableHeader& header, size_t size) {
+    const size_t entries = size_t{header.page_count} + header.var_count;
+    return header.header_size >= sizeof header && header.header_size % alignof(Page) == 0 &&
+           header.page_count <= kMaxTableEntries && header.var_count <= kMaxTableEntries &&
+           size == header.header_size + entries * sizeof(Page) && header.address.back() == '\0' &&
+           header.name.back() == '\0' && header.node.back() == '\0';
+}
+
+}  // namespace
+
+Result<Fd> create_table(TableHeader header, std::span<const Page> pages,
+                        std::span<const Page> vars) {
+    header.page_count = pages.size();
+    header.var_count = vars.size();
+    const std::array<iovec, 3> parts{{{&header, sizeof header},
+                                      {const_cast<Page*>(pages.data()), pages.size_bytes()},
+                                      {const_cast<Page*>(vars.data()), vars.size_bytes()}}};
+    const auto size = static_cast<ssize_t>(sizeof header + pages.size_bytes() + vars.size_bytes());
+    Fd fd(memfd_create("verbshare-table", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    errno = ENOMEM;  // the only cause of a short write
+    if (!fd || writev(fd.get(), parts.data(), parts.size()) != size ||
+        fcntl(fd.get(), F_ADD_SEALS, kSeals) != 0) {
+        return fail_errno("cannot make the lease's table");
+    }
+    return fd;
+}
+
+Result<Table> Table::read(int fd) {
+    // Seals come first: only a memfd has them, and asking never waits for a file system.
+    const int seals = fcntl(fd, F_GET_SEALS);
+    struct stat status {};
+    if (seals < 0 || (seals & kSeals) != kSeals || fstat(fd, &status) != 0) {
+        return fail(EPROTO, "the lease's table is not a sealed memfd");
+    }
+    const auto size = static_cast<size_t>(status.st_size);
+    if (size < sizeof(TableHeader) || size > kMaxTableSize) {
+        return fail(EPROTO, "a lease's table cannot have ", size, " bytes");
+    }
+    // A copy, because a mapping of the fd would keep its description, and so its locks, alive.
+    void* bytes = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bytes == MAP_FAILED) return fail_errno("no memory for the lease's table");
+    Table table(static_cast<std::byte*>(bytes), size);
+    if (pread(fd, bytes, size, 0) != status.st_size) {
+        return fail(EPROTO, "the lease's table cannot be read");
+    }
+    const TableHeader& header = table.header();
+    if (header.magic != kTableMagic || header.version != kTableVersion ||
+        !describes(header, size)) {
+        return fail(EPROTO, "the lease's table is malformed, or not of version ", kTableVersion);
+    }
+    return table;
+}
+
+Table::~Table() {
+    if (bytes_ != nullptr) munmap(bytes_, size_);
+}
+
+}  // namespace verbshare::wire
