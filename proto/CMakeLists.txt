@@ -1,0 +1,23 @@
+# verbshare_generate_protobuf(TARGET FILE...) compiles .proto files, named from the project's root,
+# into TARGET. They are included as "proto/state.pb.h".
+function(verbshare_generate_protobuf target)
+    set(generated ${PROJECT_BINARY_DIR}/generated)
+    file(MAKE_DIRECTORY ${generated})
+    foreach(file IN LISTS ARGN)
+        string(REGEX REPLACE "\\.proto$" "" stem ${generated}/${file})
+        add_custom_command(OUTPUT ${stem}.pb.cc ${stem}.pb.h
+            COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${generated} ${file}
+            DEPENDS ${PROJECT_SOURCE_DIR}/${file} VERBATIM)
+        target_sources(${target} PRIVATE ${stem}.pb.cc)
+    endforeach()
+    target_include_directories(${target} SYSTEM PUBLIC ${generated})
+    target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
+endfunction()
+
+add_library(verbshare_proto STATIC control_channel.cc state_dir.cc unit.cc)
+verbshare_generate_protobuf(verbshare_proto proto/state.proto proto/control.proto)
+target_link_libraries(verbshare_proto PUBLIC verbshare_host PRIVATE ZLIB::ZLIB)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/kubelet/CMakeLists.txt)
+    add_subdirectory(kubelet)
+endif()

@@ -1,0 +1,70 @@
+#include "proto/state_dir.h"
+
+#include <endian.h>
+#include <zlib.h>
+
+#include <cstring>
+
+namespace verbshare {
+namespace {
+
+constexpr std::array<char, 4> kMagic{'V', 'S', 'S', 'T'};
+
+struct Header {
+    std::array<char, 4> magic;
+    uint32_t format;
+    uint32_t length;
+    uint32_t checksum;
+};
+
+uint32_t checksum_of(std::string_view bytes) {
+    return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+}  // namespace
+
+Result<> StateDir::create() const {
+    // A grant's name shows in /proc/*/mountinfo, so other users must not pass through grants/. A
+    // run's name is a secret, and its command may change user.
+    const std::array<std::pair<Path, mode_t>, 5> directories{
+        {{root, 0711}, {grants(), 0700}, {drafts(), 0700}, {runs(), 0711}, {pod_files(), 0755}}};
+    for (const auto& [path, mode] : directories) {
+        if (auto made = make_directory(path, mode); !made) {
+            return fail(made.code(), made.error().message, "; choose another --state-dir");
+        }
+    }
+    return {};
+}
+
+std::string encode_state(const google::protobuf::MessageLite& message) {
+    const std::string body = message.SerializeAsString();
+    const Header header{kMagic, htole32(kStateFormat), htole32(body.size()),
+                        htole32(checksum_of(body))};
+    return std::string(reinterpret_cast<const char*>(&header), sizeof header) + body;
+}
+
+Result<> decode_state(std::string_view bytes, google::protobuf::MessageLite& message) {
+    Header header{};
+    if (bytes.size() < sizeof header) return fail(EBADMSG, "it is cut short");
+    memcpy(&header, bytes.data(), sizeof header);
+    const std::string_view body = bytes.substr(sizeof header);
+    if (header.magic != kMagic) return fail(EBADMSG, "it is not a verbshare state file");
+    if (le32toh(header.format) != kStateFormat) {
+        return fail(EBADMSG, "it has format ", le32toh(header.format), " and this release reads ",
+                    kStateFormat, "; run the release that wrote it");
+    }
+    if (le32toh(header.length) != body.size() || le32toh(header.checksum) != checksum_of(body) ||
+        !message.ParseFromArray(body.data(), static_cast<int>(body.size()))) {
+        return fail(EBADMSG, "it is torn or damaged");
+    }
+    return {};
+}
+
+Result<> read_state(const Path& path, google::protobuf::MessageLite& message) {
+    auto bytes = read_file(path, kMaxStateFileSize);
+    if (!bytes) return bytes.error();
+    if (auto decoded = decode_state(*bytes, message); !decoded) return decoded.error().within(path);
+    return {};
+}
+
+}  // namespace verbshare

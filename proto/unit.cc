@@ -1,0 +1,50 @@
+#include "proto/unit.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+
+namespace verbshare {
+namespace {
+
+constexpr size_t kMaxIdLength = 63;  // the kubelet's limit
+
+bool is_address(std::string_view text) {
+    const auto allowed = [](unsigned char c) {
+        return std::isalnum(c) != 0 || c == ':' || c == '.' || c == '-' || c == '_';
+    };
+    return !text.empty() && text.front() != '.' && std::ranges::all_of(text, allowed);
+}
+
+}  // namespace
+
+std::string_view kind_name(pb::UnitKind kind) {
+    return kind == pb::UNIT_KIND_VAR ? "var" : "td";
+}
+
+std::string unit_id(std::string_view address, pb::UnitKind kind, uint32_t index) {
+    return std::string(Text<127>(address, "-", kind_name(kind), "-", index).view());
+}
+
+Result<Unit> parse_unit(std::string_view id) {
+    const size_t dash = id.rfind('-');
+    if (id.size() <= kMaxIdLength && dash != std::string_view::npos) {
+        const std::string_view head = id.substr(0, dash);
+        Unit unit{.address = std::string(head.substr(0, head.rfind('-'))),
+                  .kind = head.ends_with("-var") ? pb::UNIT_KIND_VAR : pb::UNIT_KIND_TD};
+        std::from_chars(id.data() + dash + 1, id.data() + id.size(), unit.index);
+        if (is_address(unit.address) && unit.index < kMaxUnitsPerDevice && unit_id(unit) == id) {
+            return unit;
+        }
+    }
+    std::string shown(id.substr(0, kMaxIdLength));
+    std::ranges::replace_if(
+        shown, [](char c) { return c < ' ' || c > '~'; }, '?');
+    return fail(EINVAL, "'", shown, "' is not a device ID; they look like 0000:3b:00.0-td-17");
+}
+
+std::string_view short_resource_name(std::string_view resource) {
+    return resource.substr(resource.rfind('/') + 1);
+}
+
+}  // namespace verbshare
