@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "agent/config/config.h"
+
+namespace verbshare {
+
+// What a device has, by its capabilities and its BAR.
+struct DeviceLimits {
+    uint64_t bar_bytes = 0;
+    uint32_t page_bytes = 4096;  // the system's
+    uint32_t var_count = 0;
+    uint32_t var_stride = 0;  // in bytes
+    uint64_t var_offset = 0;  // of the first VAR in the BAR, in bytes
+    bool blueflame = false;
+
+    bool operator==(const DeviceLimits&) const = default;
+};
+
+inline constexpr uint32_t kMaxSharedPages = 256;
+inline constexpr uint32_t kMaxAutoTdUnits = 1024;
+
+// The BAR's pages, less those up to the end of the VARs and a margin for firmware and kernel.
+uint32_t usable_pages(const DeviceLimits& limits);
+
+// The system pages that VARs lie in. Whoever maps one reaches every VAR in it, so each is one unit.
+uint32_t var_pages(const DeviceLimits& limits);
+
+struct Capacity {
+    uint32_t td_units = 0;
+    uint32_t var_units = 0;
+    uint32_t shared_pages = 0;       // non-cached pages: one for each lease that there could be
+    std::vector<std::string> notes;  // why less is offered than was asked, with the fix
+};
+
+// `max_units` caps each kind.
+Capacity plan_capacity(const DeviceLimits& limits, const PoolConfig& pool, uint32_t max_units);
+
+// The most units of one kind that each device may offer, if the kubelet is to accept their list.
+uint32_t max_units_per_device(size_t devices_in_pool);
+
+}  // namespace verbshare

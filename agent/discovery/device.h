@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/host/files.h"
+
+namespace verbshare {
+
+// What sysfs says of one RDMA device. All of its text is printable ASCII.
+struct DeviceInfo {
+    // The PCI address, or <parent>-sf<sfnum> for an SF. A device on no bus, such as rxe, has its
+    // name here.
+    std::string address;
+    std::string name;
+    std::string node;  // such as uverbs0; empty while it has none
+    std::string firmware;
+    bool mlx5 = false;
+    std::string function = "pf";  // pf, vf or sf; a bond is a pf
+    std::string parent_address;   // the PF of a VF or SF, where that can be seen
+    std::string link_type;        // infiniband or ether
+    // Its netdevs and any bond over them, sorted. Switchdev representors are left out.
+    std::vector<std::string> interfaces;
+    int numa_node = -1;
+    bool port_active = false;  // port 1
+    uint64_t bar_bytes = 0;    // 0 for an SF, whose slice of the parent's BAR sysfs does not show
+
+    // For selectors. An SF has its parent's IDs and driver.
+    std::string vendor;
+    std::string device_id;
+    std::string driver;
+    std::vector<std::string> parent_interfaces;
+    std::optional<uint32_t> index;  // the VF index or sfnum
+
+    bool operator==(const DeviceInfo&) const = default;
+};
+
+// Every RDMA device of any vendor, sorted by address, with no address twice. One that is being
+// added or removed is left out, or has no node.
+std::vector<DeviceInfo> scan_devices(const Path& sysfs);
+
+bool read_port_active(const Path& sysfs, const DeviceInfo& device);
+
+// In that mode a pod cannot see the host's devices, so it cannot import a context.
+bool exclusive_netns_mode(const Path& sysfs);
+
+// Why there is no mlx5 RDMA device with a node, and the fix. nullopt if there is one.
+std::optional<std::string> driver_problem(const Path& sysfs);
+
+}  // namespace verbshare
