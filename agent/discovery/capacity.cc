@@ -1,0 +1,164 @@
+#include "agent/discovery/capacity.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "proto/unit.h"
+
+namespace verbshare {
+namespace {
+
+// The kubelet drops a ListAndWatch stream whose message is larger, and does not come back.
+constexpr size_t kMaxListBytes = (4 << 20) - 1;
+// A Device message with the longest ID (an SF's, 39 bytes), "Unhealthy" and a NUMA node.
+constexpr size_t kMaxListEntryBytes = 64;
+
+// The greatest n up to `most` for which `fits(n)` holds, or 0.
+template <typename Fits>
+uint32_t most_that_fit(uint32_t most, Fits fits) {
+    uint32_t least = 0;
+    while (least < most) {
+        const uint32_t middle = most - (most - least) / 2;
+        if (fits(middle)) {
+            least = middle;
+        } else {
+            most = middle - 1;
+        }
+    }
+    return least;
+}
+
+// What units cost in pages, and how many of one kind fit a budget beside those of the other.
+struct Prices {
+    bool blueflame;
+
+    uint64_t pages(uint64_t td, uint64_t var) const {
+        return td + (blueflame ? var : 0) + std::min<uint64_t>(td + var, kMaxSharedPages);
+    }
+    uint32_t td_within(uint32_t budget, uint32_t most, uint32_t var) const {
+        return most_that_fit(most, [&](uint32_t td) { return pages(td, var) <= budget; });
+    }
+    uint32_t var_within(uint32_t budget, uint32_t most, uint32_t td) const {
+        return most_that_fit(most, [&](uint32_t var) { return pages(td, var) <= budget; });
+    }
+};
+
+std::string how_to_get_pages(const PoolConfig& pool) {
+    std::string settings;
+    for (const auto& [function, setting] : {std::pair{"pf", "PF_LOG_BAR_SIZE"},
+                                            {"vf", "VF_LOG_BAR_SIZE"},
+                                            {"sf", "PF_SF_BAR_SIZE"}}) {
+        const auto& types = pool.selectors.function_types;
+        if (types.empty() || std::ranges::count(types, function) > 0) {
+            settings.append(settings.empty() ? "" : " or ").append(setting);
+        }
+    }
+    return fmt::format("raise {} with mlxconfig", settings);
+}
+
+// One kind of unit: what was asked, what the hardware has of it, and what is offered.
+struct Outcome {
+    std::string_view kind;
+    std::string_view key;
+    std::optional<uint32_t> asked;
+    uint32_t in_hardware;
+    std::string hardware_limit;
+    uint32_t offered;
+};
+
+std::optional<std::string> explain(const Outcome& outcome, const PoolConfig& pool, uint32_t pages,
+                                   uint32_t max_units) {
+    if (outcome.offered >= outcome.asked.value_or(1)) return std::nullopt;
+    const std::string offer = outcome.asked
+                                  ? fmt::format("offers {} of the {} {} units asked for",
+                                                outcome.offered, *outcome.asked, outcome.kind)
+                                  : fmt::format("offers no {} units", outcome.kind);
+    if (outcome.offered == outcome.in_hardware) {
+        return fmt::format("{}: {}", offer, outcome.hardware_limit);
+    }
+    if (outcome.offered == max_units) {
+        return fmt::format(
+            "{}: a longer list of units would be too large for the kubelet; lower "
+            "{}, or split the pool",
+            offer, outcome.key);
+    }
+    return fmt::format(
+        "{}: the device has only {} usable pages; {}, or set threadDomains and vars "
+        "to numbers that fit",
+        offer, pages, how_to_get_pages(pool));
+}
+
+std::string describe_vars(const DeviceLimits& limits) {
+    if (limits.var_count == 0) return "the device has no VARs";
+    if (var_pages(limits) == limits.var_count) {
+        return fmt::format("the device has only {}", limits.var_count);
+    }
+    return fmt::format(
+        "the device's {} VARs lie in {} of the system's {} KiB pages, and tenants "
+        "cannot share a page",
+        limits.var_count, var_pages(limits), limits.page_bytes >> 10);
+}
+
+}  // namespace
+
+uint32_t usable_pages(const DeviceLimits& limits) {
+    if (limits.page_bytes == 0) return 0;
+    const uint64_t pages = std::min<uint64_t>(limits.bar_bytes / limits.page_bytes, UINT32_MAX);
+    uint64_t taken = std::clamp<uint64_t>(pages / 8, 4, 24);
+    if (limits.var_count > 0) {
+        const uint64_t var_bytes = uint64_t{limits.var_count} * limits.var_stride;
+        if (limits.var_offset > limits.bar_bytes ||
+            var_bytes > limits.bar_bytes - limits.var_offset) {
+            return 0;
+        }
+        const uint64_t end = limits.var_offset + var_bytes;
+        taken += end / limits.page_bytes + (end % limits.page_bytes == 0 ? 0 : 1);
+    }
+    return pages > taken ? pages - taken : 0;
+}
+
+uint32_t var_pages(const DeviceLimits& limits) {
+    if (limits.var_count == 0 || limits.page_bytes == 0) return 0;
+    if (limits.var_stride >= limits.page_bytes) return limits.var_count;
+    const uint64_t last =
+        limits.var_offset % limits.page_bytes + uint64_t{limits.var_count - 1} * limits.var_stride;
+    return last / limits.page_bytes + 1;
+}
+
+Capacity plan_capacity(const DeviceLimits& limits, const PoolConfig& pool, uint32_t max_units) {
+    const Prices prices{limits.blueflame};
+    const uint32_t pages = usable_pages(limits);
+    const uint32_t half = pages / 2;
+    const uint32_t td_in_hardware = limits.blueflame ? UINT32_MAX : 0;
+    const uint32_t most_td = std::min(td_in_hardware, max_units);
+    const uint32_t most_var = std::min(var_pages(limits), max_units);
+
+    // Auto is a share of the half, and a large number for the other kind does not shrink it.
+    const uint32_t auto_var = prices.var_within(half / 2, most_var, 0);
+    uint32_t var = std::min(pool.vars.value_or(auto_var), most_var);
+    const uint32_t auto_td =
+        prices.td_within(half, std::min(most_td, kMaxAutoTdUnits), std::min(var, auto_var));
+    uint32_t td = std::min(pool.thread_domains.value_or(auto_td), most_td);
+
+    // If the device cannot hold both, a number goes before auto, and two numbers get half each.
+    const uint32_t td_first = !pool.thread_domains ? 0 : pool.vars ? half : pages;
+    var = prices.var_within(pages, var, prices.td_within(td_first, td, 0));
+    td = prices.td_within(pages, td, var);
+
+    Capacity capacity{td, var, std::min(td + var, kMaxSharedPages)};
+    for (const Outcome& outcome :
+         {Outcome{"TD", "threadDomains", pool.thread_domains, td_in_hardware,
+                  "the device has no BlueFlame, or the CPU or hypervisor no write combining", td},
+          Outcome{"VAR", "vars", pool.vars, var_pages(limits), describe_vars(limits), var}}) {
+        if (auto note = explain(outcome, pool, pages, max_units)) capacity.notes.push_back(*note);
+    }
+    return capacity;
+}
+
+uint32_t max_units_per_device(size_t devices_in_pool) {
+    const size_t share = kMaxListBytes / kMaxListEntryBytes / std::max<size_t>(devices_in_pool, 1);
+    return std::min<size_t>(share, kMaxUnitsPerDevice);
+}
+
+}  // namespace verbshare

@@ -1,0 +1,202 @@
+#include "agent/discovery/device.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <sstream>
+
+#include "agent/config/spelling.h"
+#include "agent/discovery/sysfs.h"
+
+namespace verbshare {
+namespace {
+
+using namespace sysfs;
+
+// The number in a name such as uverbs3.
+std::optional<uint32_t> number_after(std::string_view prefix, std::string_view name) {
+    if (!name.starts_with(prefix)) return std::nullopt;
+    const auto value = number(name.substr(prefix.size()));
+    if (!value || *value > UINT32_MAX) return std::nullopt;
+    return *value;
+}
+
+bool is_pci_function(const Path& directory) {
+    const auto address = config::parse_pci_address(directory.filename().native());
+    return address && *address == directory.filename();
+}
+
+std::string pci_id(const Path& file) {
+    const auto id = config::parse_pci_id(attribute(file));
+    return id ? *id : "";
+}
+
+uint64_t bar_bytes(const Path& function) {
+    std::istringstream line(attribute(function / "resource"));
+    std::string first;
+    std::string last;
+    line >> first >> last;
+    const uint64_t start = number(first, 16).value_or(0);
+    const uint64_t end = number(last, 16).value_or(0);
+    return end > start ? end - start + 1 : 0;
+}
+
+// Ports of the embedded switch are named pf0vf1, pf0sf2, pf0hpf or c1pf0vf1. The uplink is p0.
+bool is_representor(const Path& netdev) {
+    return attribute(netdev / "phys_port_name").find("pf") != std::string::npos;
+}
+
+std::set<std::string> interfaces_of(const Path& function) {
+    std::set<std::string> names;
+    for (const std::string& name : list_directory(function / "net")) {
+        const Path netdev = function / "net" / name;
+        if (is_representor(netdev)) continue;
+        names.insert(printable(name));
+        if (present(netdev / "master/bonding")) names.insert(link_name(netdev / "master"));
+    }
+    names.erase("");
+    return names;
+}
+
+// A PF may have hundreds of VFs and representors, so it is read once in a scan.
+class Parents {
+public:
+    struct Parent {
+        std::vector<std::string> interfaces;
+        std::map<std::string, uint32_t> vf_indices;  // by address
+    };
+
+    const Parent& at(const Path& function) {
+        const auto [found, fresh] = parents_.try_emplace(function);
+        Parent& parent = found->second;
+        if (!fresh) return parent;
+        const std::set<std::string> interfaces = interfaces_of(function);
+        parent.interfaces.assign(interfaces.begin(), interfaces.end());
+        for (const std::string& name : list_directory(function)) {
+            if (const auto index = number_after("virtfn", name)) {
+                parent.vf_indices[link_name(function / name)] = *index;
+            }
+        }
+        return parent;
+    }
+
+private:
+    std::map<Path, Parent> parents_;
+};
+
+// False if the function is going away.
+bool read_pci_function(const Path& function, DeviceInfo& device) {
+    device.vendor = pci_id(function / "vendor");
+    device.device_id = pci_id(function / "device");
+    device.driver = link_name(function / "driver");
+    device.mlx5 = device.driver == "mlx5_core";
+    const auto numa_node = number_after("", attribute(function / "numa_node"));
+    device.numa_node = numa_node && *numa_node <= INT32_MAX ? static_cast<int>(*numa_node) : -1;
+    return !device.vendor.empty() && !device.driver.empty();
+}
+
+// Fills in where the device sits on its bus. False if it is only half there.
+bool locate(const Path& function, Parents& parents, DeviceInfo& device) {
+    Path parent;
+    if (is_pci_function(function)) {
+        device.address = function.filename();
+        device.bar_bytes = bar_bytes(function);
+        if (!read_pci_function(function, device)) return false;
+        parent = real_path(function / "physfn");
+        if (parent.empty()) return true;
+        device.function = "vf";
+        const auto& indices = parents.at(parent).vf_indices;
+        if (indices.contains(device.address)) device.index = indices.at(device.address);
+    } else if (function.filename().native().starts_with("mlx5_core.sf.")) {
+        parent = function.parent_path();
+        device.function = "sf";
+        device.index = number_after("", attribute(function / "sfnum"));
+        if (!device.index || !is_pci_function(parent)) return false;
+        if (!read_pci_function(parent, device)) return false;
+        device.address = parent.filename().native() + "-sf" + std::to_string(*device.index);
+    } else {
+        device.address = device.name;
+        device.driver = link_name(function / "driver");
+        return true;
+    }
+    device.parent_address = printable(parent.filename());
+    device.parent_interfaces = parents.at(parent).interfaces;
+    return true;
+}
+
+bool port_active(const Path& ibdev) {
+    return attribute(ibdev / "ports/1/state").find("ACTIVE") != std::string::npos;
+}
+
+std::optional<DeviceInfo> read_device(const Path& ibdev, Parents& parents) {
+    DeviceInfo device{.name = printable(ibdev.filename())};
+    std::set<std::string> interfaces;
+    if (const Path function = real_path(ibdev / "device"); !function.empty()) {
+        if (!locate(function, parents, device)) return std::nullopt;
+        interfaces = interfaces_of(function);
+    } else if (link_name(ibdev / "device").empty()) {
+        device.address = device.name;
+    } else {
+        return std::nullopt;
+    }
+    // The netdev of the first GID is the bond itself when the device is one.
+    interfaces.insert(attribute(ibdev / "ports/1/gid_attrs/ndevs/0"));
+    interfaces.erase("");
+    device.interfaces.assign(interfaces.begin(), interfaces.end());
+    device.firmware = attribute(ibdev / "fw_ver");
+    device.port_active = port_active(ibdev);
+
+    // Read last: if it is still there, so was all of the above.
+    const std::string link_layer = attribute(ibdev / "ports/1/link_layer");
+    if (link_layer.empty()) return std::nullopt;
+    device.link_type = link_layer == "Ethernet" ? "ether" : config::lower_case(link_layer);
+    return device;
+}
+
+// By the name of the RDMA device.
+std::map<std::string, std::string> read_nodes(const Path& verbs_class) {
+    std::map<std::string, std::string> nodes;
+    for (const std::string& node : list_directory(verbs_class)) {
+        if (number_after("uverbs", node)) nodes[attribute(verbs_class / node / "ibdev")] = node;
+    }
+    return nodes;
+}
+
+// Sub-devices, such as an SMI device, share their function with the one that was registered first.
+auto precedence(const DeviceInfo& device) {
+    return std::pair<std::string_view, uint32_t>(
+        device.address, number_after("uverbs", device.node).value_or(UINT32_MAX));
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> scan_devices(const Path& sysfs) {
+    auto nodes = read_nodes(sysfs / "class/infiniband_verbs");
+    Parents parents;
+    std::vector<DeviceInfo> devices;
+    for (const std::string& name : list_directory(sysfs / "class/infiniband")) {
+        if (auto device = read_device(sysfs / "class/infiniband" / name, parents)) {
+            device->node = nodes[device->name];
+            devices.push_back(std::move(*device));
+        }
+    }
+    std::ranges::stable_sort(devices, {}, precedence);
+    const auto repeats = std::ranges::unique(devices, {}, &DeviceInfo::address);
+    devices.erase(repeats.begin(), repeats.end());
+    return devices;
+}
+
+bool read_port_active(const Path& sysfs, const DeviceInfo& device) {
+    const Path devices = sysfs / "class/infiniband";
+    if (present(devices / device.name)) return port_active(devices / device.name);
+    // It may have been renamed since the scan, which makes no event. Its node stays the same.
+    const std::string name = attribute(sysfs / "class/infiniband_verbs" / device.node / "ibdev");
+    return !name.empty() && port_active(devices / name);
+}
+
+bool exclusive_netns_mode(const Path& sysfs) {
+    const std::string shared = attribute(sysfs / "module/ib_core/parameters/netns_mode");
+    return shared == "N" || shared == "0";
+}
+
+}  // namespace verbshare

@@ -1,0 +1,90 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "agent/discovery/device.h"
+#include "agent/discovery/sysfs.h"
+
+namespace verbshare {
+namespace {
+
+using namespace sysfs;
+
+struct Nic {
+    std::string address;
+    std::string driver;
+};
+
+// The same vendor makes the bridges and DMA engines of a BlueField, so the class counts too.
+std::vector<Nic> mellanox_nics(const Path& functions) {
+    std::vector<Nic> nics;
+    for (const std::string& address : list_directory(functions)) {
+        const Path function = functions / address;
+        if (attribute(function / "vendor") != "0x15b3") continue;
+        const std::string pci_class = attribute(function / "class");
+        if (pci_class.empty() || pci_class.starts_with("0x02") || pci_class.starts_with("0x0c06")) {
+            nics.push_back({printable(address), link_name(function / "driver")});
+        }
+    }
+    return nics;
+}
+
+std::string why_no_rdma_device(const Path& sysfs, const Nic& nic) {
+    if (!present(sysfs / "module/mlx5_ib")) {
+        return fmt::format(
+            "{} has no RDMA device, since mlx5_ib is not loaded; run "
+            "`modprobe mlx5_ib`",
+            nic.address);
+    }
+    if (exclusive_netns_mode(sysfs)) {
+        return fmt::format(
+            "the RDMA device of {} may be in another network namespace; move it "
+            "back, and run `rdma system set netns shared`",
+            nic.address);
+    }
+    return fmt::format(
+        "mlx5_ib made no RDMA device for {0}; see dmesg, and check enable_rdma and "
+        "enable_roce in `devlink dev param show pci/{0}`",
+        nic.address);
+}
+
+}  // namespace
+
+std::optional<std::string> driver_problem(const Path& sysfs) {
+    std::vector<DeviceInfo> devices = scan_devices(sysfs);
+    std::erase_if(devices, [](const DeviceInfo& device) { return !device.mlx5; });
+    if (std::ranges::any_of(devices, [](const auto& device) { return !device.node.empty(); })) {
+        return std::nullopt;
+    }
+    if (!devices.empty()) {
+        return fmt::format(
+            "{} has no uverbs node, since ib_uverbs is not loaded; run "
+            "`modprobe ib_uverbs`",
+            devices.front().name);
+    }
+    if (!present(sysfs / "class")) {
+        return fmt::format("{} is not a sysfs; mount the host's /sys there, or change --sysfs",
+                           printable(sysfs));
+    }
+
+    const std::vector<Nic> nics = mellanox_nics(sysfs / "bus/pci/devices");
+    if (const auto nic = std::ranges::find(nics, "mlx5_core", &Nic::driver); nic != nics.end()) {
+        return why_no_rdma_device(sysfs, *nic);
+    }
+    if (const auto nic = std::ranges::find(nics, "", &Nic::driver); nic != nics.end()) {
+        return fmt::format(
+            "the NIC at {} has no driver; run `modprobe mlx5_ib`, or bind it to "
+            "mlx5_core, and see dmesg if that fails",
+            nic->address);
+    }
+    if (!nics.empty()) {
+        return fmt::format(
+            "the NIC at {} is driven by {}; verbshare needs a ConnectX-4 or later "
+            "that is bound to mlx5_core",
+            nics.front().address, nics.front().driver);
+    }
+    return "no mlx5 NIC (ConnectX-4 or later, or BlueField) is in this machine; use a machine "
+           "that has one, or simulate one with `verbshare-sim -- COMMAND`";
+}
+
+}  // namespace verbshare

@@ -1,0 +1,99 @@
+#include "agent/discovery/selection.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace verbshare {
+namespace {
+
+using Words = std::vector<std::string>;
+
+std::string listed(const Words& words) {
+    constexpr size_t kMaxListed = 4;
+    std::string list;
+    for (size_t index = 0; index < std::min(words.size(), kMaxListed); ++index) {
+        list.append(index == 0 ? "" : ", ").append(words[index]);
+    }
+    return words.size() > kMaxListed ? list + ", ..." : list;
+}
+
+std::string rejection(std::string_view key, const Words& wanted, const Words& actual) {
+    const std::string has = listed(actual);
+    return fmt::format("{} is [{}], and the device has {}", key, listed(wanted),
+                       has.empty() ? "none" : has);
+}
+
+// A VF that was passed into a virtual machine has no parent to be seen, and looks like a PF.
+const Words& pf_interfaces(const DeviceInfo& device) {
+    return device.function == "pf" ? device.interfaces : device.parent_interfaces;
+}
+
+bool matches(const PfName& name, const DeviceInfo& device) {
+    if (std::ranges::count(pf_interfaces(device), name.interface) == 0) return false;
+    return name.ranges.empty() || std::ranges::any_of(name.ranges, [&](const IndexRange& range) {
+               return device.index && range.first <= *device.index && *device.index <= range.last;
+           });
+}
+
+std::optional<std::string> check_pf_names(const std::vector<PfName>& names,
+                                          const DeviceInfo& device) {
+    if (names.empty()) return std::nullopt;
+    Words wanted;
+    for (const PfName& name : names) {
+        if (matches(name, device)) return std::nullopt;
+        wanted.push_back(format_pf_name(name));
+    }
+    Words actual = pf_interfaces(device);
+    for (std::string& interface : actual) {
+        if (device.index) interface += fmt::format("#{}", *device.index);
+    }
+    return rejection("pfNames", wanted, actual);
+}
+
+// Why the first key that rejects the device does so.
+std::optional<std::string> check(const Selectors& selectors, const DeviceInfo& device) {
+    struct Key {
+        std::string_view name;
+        const Words& wanted;
+        Words actual;
+    };
+    const std::array<Key, 7> keys{{
+        {"functionTypes", selectors.function_types, {device.function}},
+        {"vendors", selectors.vendors, {device.vendor}},
+        {"deviceIDs", selectors.device_ids, {device.device_id}},
+        {"drivers", selectors.drivers, {device.driver}},
+        {"ifNames", selectors.if_names, device.interfaces},
+        {"linkTypes", selectors.link_types, {device.link_type}},
+        {"pciAddresses",
+         selectors.pci_addresses,
+         {device.function == "sf" ? device.parent_address : device.address}},
+    }};
+    for (const auto& [name, wanted, actual] : keys) {
+        if (!wanted.empty() && std::ranges::find_first_of(wanted, actual) == wanted.end()) {
+            return rejection(name, wanted, actual);
+        }
+    }
+    return check_pf_names(selectors.pf_names, device);
+}
+
+}  // namespace
+
+Selection select_pool(const Config& config, const DeviceInfo& device) {
+    if (!device.mlx5) {
+        return {nullptr, device.driver.empty()
+                             ? "not an mlx5 device"
+                             : fmt::format("not an mlx5 device: its driver is {}", device.driver)};
+    }
+    if (device.node.empty()) return {nullptr, "it has no uverbs node; run `modprobe ib_uverbs`"};
+    if (config.pools.empty()) return {nullptr, "the config has no pools; add one"};
+    std::string reason;
+    for (const PoolConfig& pool : config.pools) {
+        const auto rejected = check(pool.selectors, device);
+        if (!rejected) return {&pool, ""};
+        reason += fmt::format("{}pool {}: {}", reason.empty() ? "" : "; ", pool.name, *rejected);
+    }
+    return {nullptr, reason};
+}
+
+}  // namespace verbshare

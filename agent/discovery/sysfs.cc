@@ -1,0 +1,45 @@
+#include "agent/discovery/sysfs.h"
+
+#include <algorithm>
+#include <charconv>
+
+namespace verbshare::sysfs {
+
+std::string attribute(const Path& file) {
+    constexpr size_t kMaxFileSize = 64 << 10;
+    constexpr size_t kMaxLineLength = 128;
+    const auto content = read_file(file, kMaxFileSize);
+    if (!content) return "";
+    return printable(content->substr(0, std::min(content->find('\n'), kMaxLineLength)));
+}
+
+std::string link_name(const Path& link) {
+    std::error_code ignored;
+    return printable(std::filesystem::read_symlink(link, ignored).filename());
+}
+
+Path real_path(const Path& path) {
+    std::error_code ignored;
+    return std::filesystem::canonical(path, ignored);
+}
+
+bool present(const Path& path) {
+    std::error_code ignored;
+    return std::filesystem::exists(path, ignored);
+}
+
+std::string printable(std::string text) {
+    std::ranges::replace_if(
+        text, [](char c) { return c < ' ' || c > '~'; }, '?');
+    return text;
+}
+
+std::optional<uint64_t> number(std::string_view text, int base) {
+    if (base == 16 && text.starts_with("0x")) text.remove_prefix(2);
+    uint64_t value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
+    if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+    return value;
+}
+
+}  // namespace verbshare::sysfs

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/host/files.h"
+
+// Any file in sysfs may vanish at any time, so a failure here reads as an empty value.
+namespace verbshare::sysfs {
+
+// The file's first line, made printable.
+std::string attribute(const Path& file);
+// The last component of a link's target, made printable.
+std::string link_name(const Path& link);
+// With links followed.
+Path real_path(const Path& path);
+bool present(const Path& path);
+
+// Replaces each byte outside printable ASCII. Names can hold any bytes, and protobuf refuses some.
+std::string printable(std::string text);
+// The whole of `text` as a number. In base 16 it may start with 0x.
+std::optional<uint64_t> number(std::string_view text, int base = 10);
+
+}  // namespace verbshare::sysfs
