@@ -71,6 +71,9 @@ oomScoreAdj: $(</proc/self/oom_score_adj)
 maxOpenFiles: $(ulimit -Hn)
 makeIPTablesUtilChains: false
 volumePluginDir: /var/lib/kubelet/volume-plugins
+# A test that kills a container again and again need not wait minutes for the next.
+featureGates: {KubeletCrashLoopBackOffMax: true}
+crashLoopBackOff: {maxContainerRestartPeriod: 2s}
 # A collected image could not be pulled again.
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}

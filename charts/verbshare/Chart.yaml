@@ -1,0 +1,9 @@
+apiVersion: v2
+name: verbshare
+description: Schedulable mlx5 thread domains and VAR pages for Kubernetes
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+keywords: [rdma, mlx5, device-plugin]
+annotations:
+  artifacthub.io/license: Apache-2.0

@@ -1,0 +1,95 @@
+{{- define "verbshare.name" -}}
+{{ .Values.nameOverride | default .Chart.Name }}
+{{- end }}
+
+{{/* Short enough for the longest suffix, "-simulator", to fit in a label. */}}
+{{- define "verbshare.fullname" -}}
+{{- $name := include "verbshare.name" . }}
+{{- $joined := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
+{{- .Values.fullnameOverride | default $joined | trunc 53 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "verbshare.releaseLabels" -}}
+app.kubernetes.io/name: {{ include "verbshare.name" . | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Selects the pods that run the agent and the plugin. */}}
+{{- define "verbshare.nodeLabels" -}}
+{{ include "verbshare.releaseLabels" . }}
+app.kubernetes.io/component: node
+{{- end }}
+
+{{- define "verbshare.simulatorLabels" -}}
+{{ include "verbshare.releaseLabels" . }}
+app.kubernetes.io/component: simulator
+{{- end }}
+
+{{/* An object's metadata, from a list of the context, a suffix for the name, and more labels. */}}
+{{- define "verbshare.metadata" -}}
+{{- $root := index . 0 }}
+{{- $labels := include "verbshare.releaseLabels" $root | fromYaml }}
+{{- $_ := set $labels "app.kubernetes.io/version" $root.Chart.AppVersion }}
+{{- $_ := set $labels "app.kubernetes.io/managed-by" $root.Release.Service }}
+{{- $_ := set $labels "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_") -}}
+name: {{ print (include "verbshare.fullname" $root) (index . 1) | quote }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- merge $labels (index . 2 | default dict) | toYaml | nindent 2 }}
+{{- end }}
+
+{{- define "verbshare.image" -}}
+{{- with .Values.image }}
+{{- if .digest -}}
+image: {{ printf "%s@%s" .repository .digest | quote }}
+{{- else -}}
+image: {{ printf "%s:%s" .repository (.tag | default $.Chart.AppVersion) | quote }}
+{{- end }}
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+{{- end }}
+
+{{/* What the pods of both DaemonSets have in common. */}}
+{{- define "verbshare.podSettings" -}}
+automountServiceAccountToken: false
+enableServiceLinks: false
+{{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
+{{- with get $.Values $key }}
+{{ dict $key . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "verbshare.simulatorDir" -}}
+{{ .Values.paths.state }}-sim
+{{- end }}
+
+{{/* The variables by which a process sees the simulated NICs. */}}
+{{- define "verbshare.simulatorEnv" -}}
+{{- $dir := include "verbshare.simulatorDir" . -}}
+LD_PRELOAD: {{ $dir }}/lib/libverbshare-sim.so
+SYSFS_PATH: {{ $dir }}/sys
+VERBSHARE_SIM_DIR: {{ $dir }}
+{{- end }}
+
+{{/*
+The agent's config file. With the simulator, each pool brings its sysfs and its shim into
+containers, but not its device sockets: as with a real NIC, a pod cannot open the device.
+*/}}
+{{- define "verbshare.config" -}}
+{{- $config := merge (deepCopy (.Values.config | default dict)) (dict "version" "v1") }}
+{{- if .Values.simulator.enabled }}
+  {{- $_ := set $config "pools" ($config.pools | default (list (dict "resourceName" "mlx5"))) }}
+  {{- range $pool := $config.pools }}
+    {{- $container := $pool.container | default dict }}
+    {{- $env := merge (include "verbshare.simulatorEnv" $ | fromYaml) ($container.env | default dict) }}
+    {{- $mounts := $container.mounts | default list }}
+    {{- range $part := list "lib" "sys" }}
+      {{- $path := printf "%s/%s" (include "verbshare.simulatorDir" $) $part }}
+      {{- $mounts = append $mounts (dict "hostPath" $path "containerPath" $path "readOnly" true) }}
+    {{- end }}
+    {{- $_ := set $pool "container" (dict "env" $env "mounts" $mounts) }}
+  {{- end }}
+{{- end }}
+{{- toYaml $config }}
+{{- end }}

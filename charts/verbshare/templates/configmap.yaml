@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "verbshare.metadata" (list . "" dict) | nindent 2 }}
+data:
+  config.yaml: |
+    {{- include "verbshare.config" . | nindent 4 }}

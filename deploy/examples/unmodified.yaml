@@ -1,0 +1,24 @@
+# Runs a verbs program that knows nothing of verbshare. The launcher is mounted with the grant, so
+# the image needs only rdma-core and the program: here, Debian's ibverbs-utils.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: unmodified
+spec:
+  template:
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: main
+          image: localhost/workload:local
+          command: [/run/verbshare/bin/verbshare, exec, --, ibv_devinfo]
+          resources:
+            limits:
+              rdma/mlx5-td: 2
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            runAsUser: 1000
+            seccompProfile: {type: RuntimeDefault}
