@@ -1,0 +1,8 @@
+# A pod may have no C++ runtime, so any use of it must fail the link.
+set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
+
+foreach(folder lease library preload launcher)
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+        add_subdirectory(${folder})
+    endif()
+endforeach()

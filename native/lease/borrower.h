@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "native/lease/claims.h"
+#include "native/lease/holding.h"
+#include "uverbs/command.h"
+
+namespace verbshare::lease {
+
+// No value: the command is for the kernel.
+using Answer = std::optional<Result<>>;
+
+// The ibv_contexts on one fd of a lease, normally one, and what they have borrowed.
+class Borrower {
+public:
+    explicit Borrower(Holding::Match match)
+        : holding_(std::move(match.holding)), device_(*match.device), claims_(device_) {}
+
+    // `begins`: the command is the first request for a page from a new ibv_context.
+    Answer answer(ib_uverbs_ioctl_hdr& command, bool begins);
+
+    // Whether its last ibv_context has been closed.
+    bool finished() const { return contexts_ == 0; }
+    const HeldDevice& device() const { return device_; }
+    Use use() const { return claims_.use(); }
+
+private:
+    Result<> lend_page(ib_uverbs_ioctl_hdr& command, bool begins);
+    Result<> lend_var(ib_uverbs_ioctl_hdr& command);
+    Answer take_back_page(uint64_t handle);
+    Answer take_back(Kind kind, uint64_t handle);
+
+    HoldingRef holding_;
+    const HeldDevice& device_;
+    Claims claims_;
+    uint32_t contexts_ = 0;
+    std::optional<uint32_t> last_page_;  // its handle
+};
+
+// Whether the command asks for a non-cached page.
+bool wants_non_cached_page(ib_uverbs_ioctl_hdr& command);
+
+inline bool is_method(const ib_uverbs_ioctl_hdr& command, uint16_t object, uint16_t method) {
+    return command.object_id == object && command.method_id == method;
+}
+
+}  // namespace verbshare::lease

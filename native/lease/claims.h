@@ -1,0 +1,80 @@
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+
+#include "native/lease/held_device.h"
+#include "native/lease/process.h"
+
+namespace verbshare::lease {
+
+// A description of a lease's table, and the locks that it holds on the table's bytes. The kernel
+// keeps the locks of two descriptions apart even within one process, and drops them when a process
+// dies. So nothing else has to be shared to keep two owners off one page.
+class TableLocks {
+public:
+    static Result<TableLocks> open(const HeldDevice& device);
+
+    // EAGAIN if another description has the byte.
+    Result<> lock_exclusive(off_t slot) const { return set(F_WRLCK, slot, 1); }
+    Result<> lock_shared(off_t slot) const { return set(F_RDLCK, slot, 1); }
+    // Unlike closing, these also work while a forked child has a copy of the fd.
+    void unlock(off_t slot) const { static_cast<void>(set(F_UNLCK, slot, 1)); }
+    void unlock_all() const { static_cast<void>(set(F_UNLCK, 0, 0)); }
+
+private:
+    explicit TableLocks(Fd fd) : fd_(std::move(fd)) {}
+    Result<> set(short type, off_t start, off_t length) const;
+
+    Fd fd_;
+};
+
+// Whether any TableLocks of any process has the byte.
+bool is_locked(const HeldDevice& device, off_t slot);
+
+struct Use {
+    uint32_t pages = 0;
+    uint32_t vars = 0;
+};
+// What all processes of the container have claimed or mapped.
+Use count_use(const HeldDevice& device);
+
+enum class Kind : uint8_t { kPage, kVar };
+
+// The BlueFlame pages and VARs that one owner has to itself. It does no locking between threads.
+class Claims {
+public:
+    explicit Claims(const HeldDevice& device) : device_(device) {}
+    Claims(const Claims&) = delete;
+    ~Claims();
+
+    // Returns the entry's index. EDQUOT if all are taken.
+    Result<uint32_t> claim(Kind kind);
+    // Does nothing for an entry that is another owner's.
+    void release(Kind kind, uint32_t index);
+    // Of this owner, now.
+    Use use() const { return {of_kind_[0].count, of_kind_[1].count}; }
+
+    std::span<const wire::Page> entries(Kind kind) const {
+        return kind == Kind::kPage ? device_.table.pages() : device_.table.vars();
+    }
+
+private:
+    struct OfKind {
+        std::bitset<wire::kMaxTableEntries> mine;
+        uint32_t count = 0;
+        uint32_t next = 0;  // where the search resumes, so that claiming n costs n locks
+    };
+
+    OfKind& of(Kind kind) { return of_kind_[static_cast<size_t>(kind)]; }
+    void leave_claims_to_parent();
+
+    const HeldDevice& device_;
+    Origin origin_;
+    std::optional<TableLocks> locks_;
+    // Kept open, because a child that outlives its parent still has the parent's pages mapped.
+    std::optional<TableLocks> parents_locks_;
+    std::array<OfKind, 2> of_kind_;
+};
+
+}  // namespace verbshare::lease

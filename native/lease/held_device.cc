@@ -1,0 +1,60 @@
+#include "native/lease/held_device.h"
+
+#include <sys/stat.h>
+
+#include "uverbs/objects.h"
+
+namespace verbshare::lease {
+
+Result<HeldDevice> HeldDevice::adopt(Fd uverbs, Fd table_file) {
+    auto table = wire::Table::read(table_file.get());
+    if (!table) return table.error();
+    struct stat status {};
+    if (fstat(uverbs.get(), &status) != 0 || !S_ISCHR(status.st_mode)) {
+        return fail(EPROTO, "the agent's fd for ", table->header().name.data(),
+                    " is not a device; a simulated NIC needs the simulator's LD_PRELOAD");
+    }
+    return HeldDevice{std::move(uverbs), std::move(table_file), std::move(*table), status.st_rdev};
+}
+
+Text<131> HeldDevice::label() const {
+    return Text<131>(header().name.data(), " (", header().address.data(), ')');
+}
+
+Result<> HeldDevice::check() const {
+    const auto pd_number = uverbs::query_pd(uverbs.get(), header().pd_handle);
+    if (pd_number && *pd_number == header().pd_number) return {};
+    if (pd_number.code() == EIO) {
+        return fail(EIO, label(),
+                    " was reset or removed, which ends its contexts; close the lease in every "
+                    "process and open it again, or restart the container");
+    }
+    if (pd_number || pd_number.code() == ENOENT || pd_number.code() == EINVAL) {
+        return fail(ESTALE, "a process of this container destroyed the lease's PD on ", label(),
+                    "; restart the container");
+    }
+    return pd_number.error().within(label());
+}
+
+// A PD's number is unique on its device. Our own context is checked last, because after a reset
+// the device gives the same numbers out again. kcmp would be simpler, but runtimes forbid it.
+bool HeldDevice::is_context(int fd) const {
+    struct stat status {};
+    if (fstat(fd, &status) != 0 || !S_ISCHR(status.st_mode) || status.st_rdev != number) {
+        return false;
+    }
+    const auto pd_number = uverbs::query_pd(fd, header().pd_handle);
+    return pd_number && *pd_number == header().pd_number && check();
+}
+
+Error HeldDevice::failure(const char* call, int code) const {
+    if (const auto alive = check(); alive.code() == EIO) return alive.error().within(call);
+    return fail(code > 0 ? code : EPROTO, call, " on ", label(), ": ", describe_errno(code));
+}
+
+Error no_blueflame(const HeldDevice& device) {
+    return fail(EOPNOTSUPP, device.label(),
+                " has no BlueFlame, so it has no thread domains; make QPs on the lease's PD");
+}
+
+}  // namespace verbshare::lease

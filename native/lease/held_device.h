@@ -1,0 +1,35 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/fd.h"
+#include "base/result.h"
+#include "wire/table.h"
+
+namespace verbshare::lease {
+
+// The part of a lease that is on one device.
+struct HeldDevice {
+    static Result<HeldDevice> adopt(Fd uverbs, Fd table_file);
+
+    const wire::TableHeader& header() const { return table.header(); }
+    // "mlx5_0 (0000:3b:00.0)", for messages.
+    Text<131> label() const;
+
+    // EIO after a reset, and ESTALE if a holder destroyed the PD. It sends no firmware command.
+    Result<> check() const;
+    // Whether `fd` is this very context, however it was duplicated or passed.
+    bool is_context(int fd) const;
+    // For a call on this device that failed with `code`. A reset is named as the cause.
+    Error failure(const char* call, int code) const;
+
+    Fd uverbs;  // never given to libibverbs, which closes what it gets
+    Fd table_file;
+    wire::Table table;
+    dev_t number;
+};
+
+// For a lease whose table has no BlueFlame pages.
+Error no_blueflame(const HeldDevice& device);
+
+}  // namespace verbshare::lease

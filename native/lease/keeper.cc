@@ -1,0 +1,105 @@
+#include "native/lease/keeper.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <csignal>
+
+namespace verbshare::lease {
+namespace {
+
+constexpr int kLongestPauseMs = 500;
+// The default of 8 MiB would all be locked in a program that calls mlockall.
+constexpr size_t kStackBytes = 256 << 10;
+
+// The program's signals are for the program's threads.
+int create_quiet_thread(pthread_t* thread, void* (*run)(void*), void* argument) {
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, kStackBytes);
+    int code = pthread_create(thread, &attributes, run, argument);
+    // The program's thread-local variables come out of the stack, and may not fit.
+    if (code == EINVAL) code = pthread_create(thread, nullptr, run, argument);
+    pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    return code;
+}
+
+bool is_transient(int code) {
+    return code == EAGAIN || code == EMFILE || code == ENFILE || code == ENOMEM ||
+           code == ENOBUFS || code == ETOOMANYREFS;
+}
+
+}  // namespace
+
+Keeper::~Keeper() {
+    if (!started_ || origin_.inherited()) return;
+    eventfd_write(stop_.get(), 1);
+    pthread_join(thread_, nullptr);
+}
+
+Result<> Keeper::start(Fd connection) {
+    connection_ = std::move(connection);
+    return start_thread();
+}
+
+void Keeper::resume_after_fork() {
+    if (origin_.inherited()) static_cast<void>(start_thread());  // the next call tries again
+}
+
+Result<> Keeper::start_thread() {
+    stop_.reset(eventfd(0, EFD_CLOEXEC));
+    if (!stop_) return fail_errno("cannot start the lease's thread");
+    const auto entry = [](void* self) -> void* {
+        pthread_setname_np(pthread_self(), "verbshare");
+        static_cast<Keeper*>(self)->run();
+        return nullptr;
+    };
+    if (const int code = create_quiet_thread(&thread_, entry, this); code != 0) {
+        return fail(code, "cannot start the lease's thread: ", describe_errno(code),
+                    "; raise the container's limit of processes");
+    }
+    started_ = true;
+    origin_ = Origin();
+    return {};
+}
+
+void Keeper::run() {
+    while (sleep(connection_.get(), -1) == Wake::kHangUp && reconnect()) {
+    }
+}
+
+// False if the lease was closed first.
+bool Keeper::reconnect() {
+    Backoff backoff(kLongestPauseMs);
+    std::optional<uint64_t> refused_by;
+    while (sleep(-1, backoff.next_ms()) == Wake::kTimeout) {
+        // An agent that has refused would only refuse again.
+        const uint64_t agent = grants_.socket_identity();
+        if (agent == refused_by) continue;
+        auto connection = hand_back(grants_, devices_, stop_.get());
+        if (connection) {
+            const ProcessLock lock;
+            connection_ = std::move(*connection);
+            return true;
+        }
+        if (!is_transient(connection.code())) refused_by = agent;
+    }
+    return false;
+}
+
+Keeper::Wake Keeper::sleep(int connection, int timeout_ms) const {
+    std::array<pollfd, 2> watched{{{stop_.get(), POLLIN}, {connection, POLLRDHUP}}};
+    const int ready = TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), timeout_ms));
+    // POLLNVAL means that the program closed fds that were not its own. Nothing is left to keep.
+    if (ready < 0 || watched[0].revents != 0 || (watched[1].revents & POLLNVAL) != 0) {
+        return Wake::kStop;
+    }
+    return ready == 0 ? Wake::kTimeout : Wake::kHangUp;
+}
+
+}  // namespace verbshare::lease

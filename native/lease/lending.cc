@@ -1,0 +1,162 @@
+#include "native/lease/lending.h"
+
+#include <rdma/ib_user_verbs.h>
+
+#include "native/lease/borrower.h"
+#include "native/lease/memlock.h"
+#include "native/lease/owned.h"
+
+namespace verbshare::lease {
+namespace {
+
+// UVERBS_METHOD_REG_MR, which Linux 6.17 added.
+constexpr uint16_t kRegisterMr = 5;
+
+struct Loan {
+    int fd;
+    Borrower borrower;
+    Origin origin;
+    Loan* next = nullptr;
+};
+
+// All under the ProcessLock.
+Loan* loans = nullptr;
+Use peak;
+
+// The fd on which this thread has begun an ibv_context that has no page yet.
+thread_local int importing = -1;
+
+Loan** link_to(int fd) {
+    Loan** link = &loans;
+    while (*link != nullptr && (*link)->fd != fd) {
+        link = &(*link)->next;
+    }
+    return link;
+}
+
+Use borrowed() {
+    Use total;
+    for (const Loan* loan = loans; loan != nullptr; loan = loan->next) {
+        total.pages += loan->borrower.use().pages;
+        total.vars += loan->borrower.use().vars;
+    }
+    return total;
+}
+
+// For an fd that was closed behind libibverbs' back, and whose number is in use again. The old
+// context may still post, so its claims stay.
+void abandon(Loan* loan) {
+    if (loan != nullptr) loan->fd = -1;
+}
+
+// Decides whether the ibv_context that begins on `fd` is a lease's, and makes its loan.
+Result<> begin_context(int fd) {
+    Holding::Match match = Holding::find_context(fd);
+    const ProcessLock lock;
+    Loan* earlier = *link_to(fd);
+    if (earlier != nullptr && match.holding && !earlier->origin.inherited() &&
+        earlier->borrower.device().header().lease_id == match.device->header().lease_id) {
+        return {};  // one fd, imported twice
+    }
+    abandon(earlier);
+    if (!match.holding) return {};
+    void* memory = malloc(sizeof(Loan));
+    if (memory == nullptr) return no_memory();
+    loans = new (memory) Loan{.fd = fd, .borrower = Borrower(std::move(match)), .next = loans};
+    return {};
+}
+
+Answer answer(int fd, ib_uverbs_ioctl_hdr& command) {
+    const Uncancellable uncancellable;
+    const bool begins = importing == fd && wants_non_cached_page(command);
+    if (begins) {
+        importing = -1;
+        if (auto begun = begin_context(fd); !begun) return begun;
+    }
+    Owned<Loan> finished;  // outlives the lock, since it may hold the last HoldingRef
+    const ProcessLock lock;
+    Loan** link = link_to(fd);
+    if (*link == nullptr) return std::nullopt;
+    Answer outcome = (*link)->borrower.answer(command, begins);
+    if ((*link)->borrower.finished()) finished.reset(std::exchange(*link, (*link)->next));
+    const Use now = borrowed();
+    peak = {std::max(peak.pages, now.pages), std::max(peak.vars, now.vars)};
+    return outcome;
+}
+
+bool may_be_answered(const ib_uverbs_ioctl_hdr& command) {
+    return command.object_id == MLX5_IB_OBJECT_UAR || command.object_id == MLX5_IB_OBJECT_VAR ||
+           is_method(command, UVERBS_OBJECT_PD, UVERBS_METHOD_PD_DESTROY);
+}
+
+// The verb behind a command that pins memory, or null.
+const char* pinning_verb(ib_uverbs_ioctl_hdr& command) {
+    if (is_method(command, UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_CREATE)) return "ibv_create_cq";
+    if (is_method(command, UVERBS_OBJECT_QP, UVERBS_METHOD_QP_CREATE)) return "ibv_create_qp";
+    if (is_method(command, UVERBS_OBJECT_SRQ, UVERBS_METHOD_SRQ_CREATE)) return "ibv_create_srq";
+    if (is_method(command, UVERBS_OBJECT_MR, kRegisterMr)) return "ibv_reg_mr";
+    if (is_method(command, MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG)) {
+        return "mlx5dv_devx_umem_reg";
+    }
+    if (!is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE)) return nullptr;
+    const ib_uverbs_attr* legacy = uverbs::find_attribute(command, UVERBS_ATTR_WRITE_CMD);
+    return legacy != nullptr && legacy->data == IB_USER_VERBS_CMD_REG_MR ? "ibv_reg_mr" : nullptr;
+}
+
+std::optional<Error> pinning_failure(int fd, ib_uverbs_ioctl_hdr& command, int code) {
+    const char* verb = pinning_verb(command);
+    if (verb == nullptr) return std::nullopt;
+    const ProcessLock lock;
+    const Loan* loan = *link_to(fd);
+    if (loan == nullptr) return std::nullopt;
+    return explain_memlock(
+        fail(code, verb, " on ", loan->borrower.device().label(), ": ", describe_errno(code)));
+}
+
+// Apart from lend_or_forward, which must stay small: it runs for every ioctl, even in a signal
+// handler.
+[[gnu::noinline]] int handle(int fd, ib_uverbs_ioctl_hdr& command, const IoctlChain& chain) {
+    // After a failed mmap, libmlx5 reports that call's errno once its destroy has returned.
+    const int errno_before = errno;
+    if (is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT)) {
+        importing = fd;
+    } else if (is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT)) {
+        importing = -1;
+        const ProcessLock lock;
+        abandon(*link_to(fd));
+    } else if (const Answer outcome = may_be_answered(command) ? answer(fd, command) : Answer()) {
+        if (!*outcome) chain.explain(outcome->error());
+        errno = *outcome ? errno_before : outcome->code();
+        return *outcome ? 0 : -1;
+    }
+
+    errno = errno_before;
+    const int result = chain.forward(fd, RDMA_VERBS_IOCTL, &command);
+    if (const int code = errno; result != 0 && (code == ENOMEM || code == EPERM)) {
+        if (const auto failure = pinning_failure(fd, command, code)) chain.explain(*failure);
+        errno = code;
+    }
+    return result;
+}
+
+}  // namespace
+
+int lend_or_forward(int fd, unsigned long request, void* argument, const IoctlChain& chain) {
+    // The kernel reads 32 bits of the request, and some callers sign-extend it.
+    if (static_cast<uint32_t>(request) != RDMA_VERBS_IOCTL || argument == nullptr || fd < 0) {
+        return chain.forward(fd, request, argument);
+    }
+    return handle(fd, *static_cast<ib_uverbs_ioctl_hdr*>(argument), chain);
+}
+
+bool is_borrower(int fd) {
+    const ProcessLock lock;
+    return *link_to(fd) != nullptr;
+}
+
+Use peak_use() {
+    const ProcessLock lock;
+    return peak;
+}
+
+}  // namespace verbshare::lease

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "base/result.h"
+#include "native/lease/claims.h"
+
+// Lending: libmlx5's requests for UAR pages and VARs are answered from a lease's table.
+//
+// An ibv_context borrows when its thread sends QUERY_CONTEXT and then asks for its non-cached page,
+// as ibv_import_device does, on an fd that is the context of an open Holding. It then keeps that
+// Holding open, and its claims, until ibv_close_device gives the page back. Code that turns
+// GET_CONTEXT into QUERY_CONTEXT must pass the new command through lend_or_forward.
+//
+// The library and the preload each have a copy of this code. The first copy that sees a context
+// begin answers for it, and the table's locks keep the contexts of both apart.
+namespace verbshare::lease {
+
+struct IoctlChain {
+    // Takes whatever is not answered here.
+    int (*forward)(int fd, unsigned long request, void* argument);
+    // Gets the reason for a failure on a lease's fd, which errno alone would lose: EDQUOT past the
+    // quota, ENOMEM for memlock, and so on. No lock is held.
+    void (*explain)(const Error& error);
+};
+
+// Stands in for ioctl(2), on any fd and from any thread. It may be reentered through `chain`.
+int lend_or_forward(int fd, unsigned long request, void* argument, const IoctlChain& chain);
+
+// Whether an ibv_context on `fd` borrows through this copy.
+bool is_borrower(int fd);
+
+// The most that this process has borrowed through this copy at one time.
+Use peak_use();
+
+}  // namespace verbshare::lease

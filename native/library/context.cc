@@ -1,0 +1,85 @@
+#include "native/library/context.h"
+
+#include <atomic>
+
+#include "native/lease/lending.h"
+#include "native/library/errors.h"
+#include "native/library/exports.h"
+#include "native/library/ioctl_slot.h"
+
+namespace verbshare::library {
+namespace {
+
+lease::IoctlChain chain{.explain = explain};
+std::atomic<bool> lending = false;
+thread_local uint64_t commands_seen;
+
+int intercept(int fd, unsigned long request, void* argument) {
+    ++commands_seen;
+    revoke_if_deregistering(fd, request, argument);
+    return lease::lend_or_forward(fd, request, argument, chain);
+}
+
+Error not_listed(const lease::HeldDevice& device) {
+    const Text<63> node("/dev/infiniband/", device.header().node.data());
+    if (access(node.c_str(), F_OK) != 0) {
+        return fail(ENODEV, "libibverbs does not list ", device.label(), ", because ", node,
+                    " is missing; if the device came back under a new number, recreate the pod");
+    }
+    return fail(ENODEV, "libibverbs does not list ", device.label(),
+                "; the node's RDMA netns mode must be shared (rdma system show)");
+}
+
+Error import_failure(const lease::HeldDevice& device, int code, bool sent_commands) {
+    if (const auto alive = device.check(); alive.code() == EIO) return alive.error();
+    if (code == ENODEV && !sent_commands) return not_listed(device);
+    Error error = device.failure("ibv_import_device", code);
+    if (getenv("MLX5_TOTAL_UUARS") != nullptr || getenv("MLX5_NUM_LOW_LAT_UUARS") != nullptr) {
+        error.message.append("; check that MLX5_NUM_LOW_LAT_UUARS < MLX5_TOTAL_UUARS <= 512");
+    }
+    return error;
+}
+
+}  // namespace
+
+Result<> start_lending() {
+    if (lending) return {};
+    const lease::ProcessLock lock;
+    if (lending) return {};
+    auto repointed = repoint_ioctl_slot(intercept, chain.forward);
+    lending = static_cast<bool>(repointed);
+    return repointed;
+}
+
+Result<ibv_context*> import_context(const lease::HeldDevice& device) {
+    auto fd = duplicate(device.uverbs.get());
+    if (!fd) return fd.error();
+    forget_explanation();
+    const uint64_t seen_before = commands_seen;
+    ibv_context* context = ibv_import_device(fd->get());
+    const int code = errno;
+    const bool sent_commands = commands_seen != seen_before;
+
+    // libibverbs owns the fd once it has found the device and its provider, even if it then fails.
+    const bool never_began = !sent_commands && (code == ENODEV || code == EOPNOTSUPP);
+    if (context != nullptr || !never_began) fd->release();
+    if (context == nullptr) return import_failure(device, code, sent_commands);
+    if (lease::is_borrower(context->cmd_fd)) return context;
+
+    // libmlx5 carries on without its non-cached page, and would fail later at the first CQ.
+    ibv_close_device(context);
+    if (!sent_commands) {
+        return fail(EOPNOTSUPP,
+                    "libibverbs' commands bypass this library, so it cannot lend pages; "
+                    "load only one copy of libibverbs");
+    }
+    if (auto alive = device.check(); !alive) return alive.error();
+    return verb_failure(device, "mapping the lease's doorbell page", ENOMEM);
+}
+
+Error verb_failure(const lease::HeldDevice& device, const char* verb, int code) {
+    if (auto explained = explanation(); explained && explained->code == code) return *explained;
+    return device.failure(verb, code);
+}
+
+}  // namespace verbshare::library

@@ -1,0 +1,101 @@
+#include "native/library/exports.h"
+
+#include <sys/random.h>
+
+#include "uverbs/command.h"
+
+namespace verbshare::library {
+namespace {
+
+constexpr uint64_t kFirstSerial = uint64_t{1} << 61;
+
+struct ExportedMr {
+    Device* device;
+    int fd;
+    uint32_t handle;
+    uint32_t lkey;
+    uint64_t serial;
+    ExportedMr* next;
+};
+
+// Both change under the ProcessLock. The flag spares that lock to a process with no exports.
+std::atomic<bool> any_exported_mr = false;
+ExportedMr* exported_mrs = nullptr;
+
+// `unlock` is false for a forked child's copies, whose locks are the parent's too.
+template <typename Matches>
+void forget_mrs(bool unlock, Matches matches) {
+    for (ExportedMr** link = &exported_mrs; *link != nullptr;) {
+        if (!matches(**link)) {
+            link = &(*link)->next;
+            continue;
+        }
+        const lease::Owned<ExportedMr> gone(std::exchange(*link, (*link)->next));
+        if (unlock) end_export(*gone->device, gone->serial);
+    }
+    any_exported_mr = exported_mrs != nullptr;
+}
+
+}  // namespace
+
+Result<uint64_t> begin_export(Device& device) {
+    if (!device.export_locks) {
+        auto locks = lease::TableLocks::open(device.held);
+        if (!locks) return locks.error();
+        device.export_locks = std::move(*locks);
+    }
+    uint64_t random = 0;
+    if (TEMP_FAILURE_RETRY(getrandom(&random, sizeof random, 0)) < 0) {
+        return fail_errno("getrandom");
+    }
+    const uint64_t serial = kFirstSerial + random % kFirstSerial;
+    if (auto locked = device.export_locks->lock_exclusive(serial); !locked) return locked.error();
+    return serial;
+}
+
+void end_export(Device& device, uint64_t serial) {
+    if (device.export_locks) device.export_locks->unlock(serial);
+}
+
+bool is_exported(const Device& device, uint64_t serial) {
+    return serial >= kFirstSerial && lease::is_locked(device.held, serial);
+}
+
+Result<uint64_t> export_mr(Device& device, const ibv_mr& mr) {
+    const lease::ProcessLock lock;
+    for (const ExportedMr* known = exported_mrs; known != nullptr; known = known->next) {
+        if (known->device == &device && known->handle == mr.handle && known->lkey == mr.lkey) {
+            return known->serial;
+        }
+    }
+    auto exported = lease::make_owned<ExportedMr>(&device, mr.context->cmd_fd, mr.handle, mr.lkey,
+                                                  uint64_t{0}, exported_mrs);
+    if (!exported) return lease::no_memory();
+    auto serial = begin_export(device);
+    if (!serial) return serial;
+    exported->serial = *serial;
+    exported_mrs = exported.release();
+    any_exported_mr = true;
+    return serial;
+}
+
+void revoke_if_deregistering(int fd, unsigned long request, void* argument) {
+    if (!any_exported_mr || request != RDMA_VERBS_IOCTL) return;
+    auto& command = *static_cast<ib_uverbs_ioctl_hdr*>(argument);
+    if (command.object_id != UVERBS_OBJECT_MR || command.method_id != UVERBS_METHOD_MR_DESTROY) {
+        return;
+    }
+    const ib_uverbs_attr* handle = uverbs::find_attribute(command, UVERBS_ATTR_DESTROY_MR_HANDLE);
+    if (handle == nullptr) return;
+    const lease::ProcessLock lock;
+    forget_mrs(true,
+               [&](const ExportedMr& mr) { return mr.fd == fd && mr.handle == handle->data; });
+}
+
+void revoke_all(Device& device) {
+    const lease::ProcessLock lock;
+    forget_mrs(!device.lease.origin.inherited(),
+               [&](const ExportedMr& mr) { return mr.device == &device; });
+}
+
+}  // namespace verbshare::library

@@ -1,0 +1,120 @@
+// libmlx5 sends every command through libibverbs, which calls ioctl through a slot of its global
+// offset table. Exporting our own ioctl would fill that slot only if this library came before libc
+// in the search order, and under dlopen it never does. So we find the slot as the dynamic linker
+// does, by its relocation, and store another address in it. Nothing outside libibverbs is affected.
+#include "native/library/ioctl_slot.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <span>
+
+namespace verbshare::library {
+namespace {
+
+static_assert(sizeof(void*) == 8, "only 64-bit ELF with RELA relocations is read here");
+
+constexpr const char* kLibibverbs = "libibverbs.so.1";
+
+struct LoadedObject {
+    uintptr_t base = 0;
+    std::span<const Elf64_Phdr> segments;
+
+    const Elf64_Phdr* segment(uint32_t type) const {
+        const auto found = std::ranges::find(segments, type, &Elf64_Phdr::p_type);
+        return found != segments.end() ? &*found : nullptr;
+    }
+
+    bool contains(uintptr_t address) const {
+        return std::ranges::any_of(segments, [&](const Elf64_Phdr& part) {
+            return part.p_type == PT_LOAD && address - (base + part.p_vaddr) < part.p_memsz;
+        });
+    }
+
+    uint64_t value(int64_t tag) const {
+        const Elf64_Phdr* dynamic = segment(PT_DYNAMIC);
+        if (dynamic == nullptr) return 0;
+        for (const auto* entry = reinterpret_cast<const Elf64_Dyn*>(base + dynamic->p_vaddr);
+             entry->d_tag != DT_NULL; ++entry) {
+            if (entry->d_tag == tag) return entry->d_un.d_val;
+        }
+        return 0;
+    }
+
+    // Some dynamic linkers have added the base to these addresses already.
+    template <typename T>
+    const T* table(int64_t tag) const {
+        const uintptr_t address = value(tag);
+        return reinterpret_cast<const T*>(contains(address) ? address : base + address);
+    }
+};
+
+int note_libibverbs(dl_phdr_info* info, size_t /*size*/, void* found) {
+    const LoadedObject object{info->dlpi_addr, {info->dlpi_phdr, info->dlpi_phnum}};
+    const uint64_t name = object.value(DT_SONAME);
+    if (name == 0 || strcmp(object.table<char>(DT_STRTAB) + name, kLibibverbs) != 0) return 0;
+    *static_cast<LoadedObject*>(found) = object;
+    return 1;
+}
+
+// The slot is among the PLT's relocations, or among the others in a build with -fno-plt.
+IoctlCall* find_slot(const LoadedObject& object) {
+    const auto* symbols = object.table<Elf64_Sym>(DT_SYMTAB);
+    const auto* names = object.table<char>(DT_STRTAB);
+    for (const auto& [start, size] : {std::pair(DT_JMPREL, DT_PLTRELSZ), {DT_RELA, DT_RELASZ}}) {
+        const std::span relocations(object.table<Elf64_Rela>(start),
+                                    object.value(size) / sizeof(Elf64_Rela));
+        for (const Elf64_Rela& relocation : relocations) {
+            if (strcmp(names + symbols[ELF64_R_SYM(relocation.r_info)].st_name, "ioctl") == 0) {
+                return reinterpret_cast<IoctlCall*>(object.base + relocation.r_offset);
+            }
+        }
+    }
+    return nullptr;
+}
+
+// The dynamic linker makes the whole pages of the RELRO segment read-only.
+bool is_read_only(const LoadedObject& object, uintptr_t page, uintptr_t page_mask) {
+    const Elf64_Phdr* relro = object.segment(PT_GNU_RELRO);
+    if (relro == nullptr) return false;
+    const uintptr_t start = object.base + relro->p_vaddr;
+    return page >= (start & page_mask) && page < ((start + relro->p_memsz) & page_mask);
+}
+
+Error cannot_repoint(const char* reason) {
+    return fail(EOPNOTSUPP, "cannot lend pages through ", kLibibverbs, ": ", reason);
+}
+
+}  // namespace
+
+Result<> repoint_ioctl_slot(IoctlCall replacement, IoctlCall& previous) {
+    LoadedObject object;
+    if (dl_iterate_phdr(note_libibverbs, &object) == 0) {
+        return cannot_repoint("no such library is loaded; link rdma-core's shared libraries");
+    }
+    IoctlCall* slot = find_slot(object);
+    if (slot == nullptr) return cannot_repoint("it does not import ioctl; use a stock rdma-core");
+
+    // With lazy binding, a slot that was never used leads to the resolver, which would overwrite
+    // it.
+    previous = __atomic_load_n(slot, __ATOMIC_ACQUIRE);
+    if (object.contains(reinterpret_cast<uintptr_t>(previous))) {
+        previous = reinterpret_cast<IoctlCall>(dlsym(RTLD_DEFAULT, "ioctl"));
+    }
+
+    const auto page_size = static_cast<uintptr_t>(getpagesize());
+    const uintptr_t page = reinterpret_cast<uintptr_t>(slot) & ~(page_size - 1);
+    const bool read_only = is_read_only(object, page, ~(page_size - 1));
+    if (read_only &&
+        mprotect(reinterpret_cast<void*>(page), page_size, PROT_READ | PROT_WRITE) != 0) {
+        return cannot_repoint("mprotect was refused; allow it in the container's security policy");
+    }
+    __atomic_store_n(slot, replacement, __ATOMIC_RELEASE);
+    if (read_only) mprotect(reinterpret_cast<void*>(page), page_size, PROT_READ);
+    return {};
+}
+
+}  // namespace verbshare::library
