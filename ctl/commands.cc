@@ -1,0 +1,105 @@
+#include "ctl/commands.h"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <ctime>
+
+#include "agent/config/config.h"
+#include "agent/config/spelling.h"
+#include "base/host/log.h"
+#include "ctl/doctor.h"
+#include "ctl/render.h"
+#include "ctl/report.h"
+#include "ctl/terminal.h"
+
+namespace verbshare::ctl {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The agent answers within about a second even if a device hangs.
+constexpr auto kStatusTimeout = 10s;
+// A firmware command for each page of the stock.
+constexpr auto kPauseTimeout = 120s;
+
+int print(const std::string& text) {
+    const auto written = write_all(STDOUT_FILENO, text);
+    return written ? 0 : complain(written.error().within("cannot print the report").message.view());
+}
+
+template <typename Report>
+int print(const Options& options, const Report& report) {
+    return print(options.json ? to_json(report) : render(report, time(nullptr)));
+}
+
+// The agent knows an address only as sysfs spells it, and lspci leaves the domain out.
+std::string as_sysfs_spells(const std::string& device) {
+    const auto address = config::parse_pci_address(device);
+    return address ? *address : device;
+}
+
+}  // namespace
+
+Result<pb::Status> fetch_status(const StateDir& state) {
+    pb::Request request;
+    request.mutable_status();
+    auto reply = call_agent(state, request, kStatusTimeout);
+    if (!reply) return reply.error();
+    return std::move(*reply->mutable_status());
+}
+
+int show_status(const Options& options) {
+    const auto status = fetch_status(options.state);
+    if (!status) return complain(status.error().message.view());
+    return print(options, status_report(*status));
+}
+
+int show_devices(const Options& options) {
+    const auto status = fetch_status(options.state);
+    if (!status) return complain(status.error().message.view());
+    return print(options, devices_report(*status));
+}
+
+int run_doctor(const Options& options) {
+    const report::Doctor doctor = diagnose(
+        fetch_status(options.state),
+        {.now = time(nullptr), .in_cluster = getenv("KUBERNETES_SERVICE_HOST") != nullptr});
+    return print(options, doctor) == 0 && doctor.ok() ? 0 : 1;
+}
+
+int set_paused(const Options& options, const std::string& device, bool paused) {
+    pb::Request request;
+    request.mutable_pause()->set_device(printable(as_sysfs_spells(device)));
+    request.mutable_pause()->set_paused(paused);
+    const auto reply = call_agent(options.state, request, kPauseTimeout);
+    if (!reply) return complain(reply.error().message.view());
+    return print(options, pause_report(reply->status(), request.pause().device()));
+}
+
+int ping(const Options& options) {
+    const auto status = fetch_status(options.state);
+    return status ? 0 : complain(status.error().message.view());
+}
+
+int check_config(const Options& options, const Path& file) {
+    const LoadedConfig loaded = load_config(file);
+    const bool valid = loaded.errors.empty();
+    if (!options.json) {
+        for (const std::string& error : loaded.errors) {
+            complain(error);
+        }
+        return valid ? print(format_config(loaded.config, ConfigSyntax::kYaml) + "\n") : 1;
+    }
+    std::vector<std::string> errors;
+    errors.reserve(loaded.errors.size());
+    for (const std::string& error : loaded.errors) {
+        errors.push_back(log::quote(error));
+    }
+    const std::string json =
+        fmt::format("{{\"ok\": {}, \"errors\": [{}], \"config\": {}}}\n", valid, join(errors, ", "),
+                    valid ? format_config(loaded.config, ConfigSyntax::kJson) : "null");
+    return print(json) == 0 && valid ? 0 : 1;
+}
+
+}  // namespace verbshare::ctl

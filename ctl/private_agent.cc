@@ -1,0 +1,108 @@
+#include "ctl/private_agent.h"
+
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "ctl/child.h"
+
+namespace verbshare::ctl {
+namespace {
+
+Result<Path> make_temporary_directory() {
+    const char* chosen = getenv("TMPDIR");
+    const Path parent = chosen != nullptr && chosen[0] == '/' ? chosen : "/tmp";
+    std::string name = parent / "verbshare-XXXXXX";
+    // The command may change user, so others must be able to pass through.
+    if (mkdtemp(name.data()) == nullptr || chmod(name.c_str(), 0711) != 0) {
+        const Error error = fail_errno("cannot make a directory in ", parent);
+        return fail(error.code, error.message, "; set TMPDIR to one that can be written");
+    }
+    return Path(name);
+}
+
+[[noreturn]] void become_agent(const Path& directory, pid_t keeper) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != keeper) _exit(1);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
+    exec({install_prefix() / "bin/verbshare-agent", "--state-dir", directory / "state", "--config",
+          directory / "config.yaml", "--log-level", "error"});
+}
+
+[[noreturn]] void become_keeper(const Path& directory, int lifeline, int log) {
+    // A signal for the command's group, such as Ctrl-C, must not take its agent away first.
+    setsid();
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, nullptr);
+    signal(SIGCHLD, SIG_DFL);
+    const Fd signals(signalfd(-1, &all, SFD_CLOEXEC));
+    dup2(log, STDOUT_FILENO);
+    dup2(log, STDERR_FILENO);
+
+    const pid_t keeper = getpid();
+    const pid_t agent = fork();
+    if (agent == 0) become_agent(directory, keeper);
+    if (agent > 0) {
+        std::array<pollfd, 2> ends{{{lifeline, POLLIN}, {signals.get(), POLLIN}}};
+        TEMP_FAILURE_RETRY(poll(ends.data(), ends.size(), -1));
+        // Its state is about to be removed, and the kernel returns its pages.
+        kill(agent, SIGKILL);
+        waitpid(agent, nullptr, 0);
+    }
+    remove_tree(directory);
+    _exit(0);
+}
+
+}  // namespace
+
+Result<std::unique_ptr<PrivateAgent>> PrivateAgent::start(const Config& config) {
+    std::unique_ptr<PrivateAgent> agent(new PrivateAgent);
+    auto directory = make_temporary_directory();
+    if (!directory) return directory.error();
+    agent->directory_ = *directory;
+    const auto written =
+        replace_file(*directory / "config.yaml", format_config(config, ConfigSyntax::kYaml), 0600);
+    if (!written) return written.error();
+
+    agent->log_.reset(memfd_create("agent-log", MFD_CLOEXEC));
+    std::array<int, 2> ends{};
+    if (!agent->log_ || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+        return fail_errno("cannot start an agent");
+    }
+    agent->lifeline_.reset(ends[0]);
+    const Fd keepers_end(ends[1]);
+    agent->keeper_ = fork();
+    if (agent->keeper_ < 0) return fail_errno("cannot start an agent");
+    if (agent->keeper_ == 0) {
+        agent->lifeline_.reset();
+        become_keeper(*directory, keepers_end.get(), agent->log_.get());
+    }
+    return agent;
+}
+
+PrivateAgent::~PrivateAgent() {
+    lifeline_.reset();
+    if (keeper_ > 0) TEMP_FAILURE_RETRY(waitpid(keeper_, nullptr, 0));
+    if (!directory_.empty()) remove_tree(directory_);
+}
+
+std::optional<Error> PrivateAgent::failure() const {
+    pollfd keeper{lifeline_.get(), POLLIN};
+    if (poll(&keeper, 1, 0) <= 0) return std::nullopt;
+    lseek(log_.get(), 0, SEEK_SET);
+    const auto log = read_to_end(log_.get(), 1 << 20);
+    std::string last = log ? log->substr(0, log->find_last_not_of('\n') + 1) : "";
+    last.erase(0, last.rfind('\n') + 1);
+    return fail(ECHILD, "the private agent ended", last.empty() ? "" : ": ", last);
+}
+
+}  // namespace verbshare::ctl

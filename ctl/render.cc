@@ -1,0 +1,155 @@
+#include "ctl/render.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ctime>
+#include <map>
+
+#include "ctl/report.h"
+#include "ctl/terminal.h"
+
+namespace verbshare::ctl {
+namespace {
+
+using google::protobuf::RepeatedPtrField;
+using std::to_string;
+
+std::string or_dash(const std::string& text) {
+    return text.empty() ? "-" : text;
+}
+
+// "ok", or such as "port down, 12m".
+std::string health(const report::Device& device, int64_t now) {
+    if (!device.has_fault()) return "ok";
+    std::string text = device.fault().reason();
+    std::ranges::replace(text, '_', ' ');
+    tm since{};
+    if (strptime(device.fault().since().c_str(), "%FT%TZ", &since) == nullptr) return text;
+    return text + ", " + format_age(now - timegm(&since));
+}
+
+std::string lines(const RepeatedPtrField<std::string>& sentences) {
+    std::string text;
+    for (const std::string& sentence : sentences) {
+        text += printable(sentence) + "\n";
+    }
+    return text;
+}
+
+// What is to be said of each device. Hundreds of VFs tend to have the same note, and share a line.
+std::string remarks(const RepeatedPtrField<report::Device>& devices) {
+    std::vector<std::string> order;
+    std::map<std::string, std::vector<std::string>> subjects;
+    for (const report::Device& device : devices) {
+        std::vector<std::string> said;
+        if (device.has_fault()) said.push_back(device.fault().message());
+        if (!device.pool().empty()) {
+            said.insert(said.end(), device.notes().begin(), device.notes().end());
+        }
+        for (const std::string& remark : said) {
+            if (!subjects.contains(remark)) order.push_back(remark);
+            subjects[remark].push_back(device.address());
+        }
+    }
+    std::string text;
+    for (const std::string& remark : order) {
+        const std::vector<std::string>& all = subjects[remark];
+        const std::string who = all.size() <= 2
+                                    ? join(all, " and ")
+                                    : fmt::format("{} and {} more", all.front(), all.size() - 1);
+        text += printable(fmt::format("{}: {}", who, remark)) + "\n";
+    }
+    return text;
+}
+
+std::string lease_table(const RepeatedPtrField<report::Lease>& leases) {
+    if (leases.empty()) return "";
+    Table table({"CONTAINER", "DEVICE", "STATE", ">HOLDERS", ">PAGES", ">VARS", "NOTE"});
+    for (const report::Lease& lease : leases) {
+        table.add({owner_of(lease), lease.device(), lease.state(), to_string(lease.holders()),
+                   fmt::format("{}/{}", lease.pages_used(), lease.page_quota()),
+                   fmt::format("{}/{}", lease.vars_used(), lease.var_quota()),
+                   join(lease.findings(), ", ")});
+    }
+    return table.text();
+}
+
+std::string resource_table(const report::Status& status, int64_t now) {
+    if (status.resources().empty()) return "No resource is offered.\n";
+    std::map<std::string, report::Device> devices;
+    for (const report::Device& device : status.devices()) {
+        devices[device.address()] = device;
+    }
+    Table table({"RESOURCE", "DEVICE", "NAME", ">UNITS", ">GRANTED", ">FREE", "HEALTH"});
+    for (const report::Resource& resource : status.resources()) {
+        const report::Device& device = devices[resource.device()];
+        table.add({resource.resource(), resource.device(), or_dash(device.name()),
+                   to_string(resource.units()), to_string(resource.granted()),
+                   to_string(resource.free()), health(device, now)});
+    }
+    return table.text();
+}
+
+// With a blank line between those that are not empty.
+std::string paragraphs(std::vector<std::string> parts) {
+    std::erase(parts, "");
+    return join(parts, "\n");
+}
+
+}  // namespace
+
+std::string render(const report::Status& status, int64_t now) {
+    std::string said = status.ready() ? "" : "the agent is still trying its devices\n";
+    said += lines(status.problems());
+    for (const report::Pool& pool : status.pools()) {
+        if (pool.devices() > 0) continue;
+        said += fmt::format("pool {} has no device; `verbsharectl devices` says why\n",
+                            printable(pool.name()));
+    }
+    return paragraphs({resource_table(status, now), lease_table(status.leases()),
+                       said + remarks(status.devices())});
+}
+
+std::string render(const report::Devices& devices, int64_t now) {
+    Table table({"DEVICE", "NAME", "TYPE", "LINK", "INTERFACES", ">NUMA", "PORT", ">PAGES", ">VARS",
+                 "POOL", "STATE"});
+    for (const report::Device& device : devices.devices()) {
+        const bool pooled = !device.pool().empty();
+        table.add({device.address(), or_dash(device.name()), or_dash(device.function()),
+                   or_dash(device.link_type()), or_dash(join(device.interfaces(), ",")),
+                   device.numa_node() < 0 ? "-" : to_string(device.numa_node()),
+                   device.port_active() ? "up" : "down", pooled ? to_string(device.pages()) : "-",
+                   pooled ? to_string(device.vars()) : "-", or_dash(device.pool()),
+                   pooled ? health(device, now) : join(device.notes(), "; ")});
+    }
+    return paragraphs({devices.devices().empty() ? "There is no RDMA device.\n" : table.text(),
+                       lines(devices.problems()) + remarks(devices.devices())});
+}
+
+std::string render(const report::Pause& pause, int64_t now) {
+    Table table({"DEVICE", "NAME", ">STOCK", "HEALTH"});
+    bool paused = false;
+    for (const report::Device& device : pause.devices()) {
+        paused = paused || device.fault().reason() == "paused";
+        table.add({device.address(), or_dash(device.name()), to_string(device.stock().pages()),
+                   health(device, now)});
+    }
+    const bool pinned = paused && !pause.leases().empty();
+    return paragraphs(
+        {pause.devices().empty() ? "No device is in a pool.\n" : table.text(),
+         pinned ? lease_table(pause.leases()) : "",
+         pinned ? "These leases keep the driver in use; end their containers first.\n" : ""});
+}
+
+std::string render(const report::Doctor& doctor, int64_t /*now*/) {
+    std::string text;
+    for (const report::Check& check : doctor.checks()) {
+        text += fmt::format("{:<6}{:<10}{}\n", check.result() == "fail" ? "FAIL" : check.result(),
+                            check.name(), printable(check.message()));
+        if (!check.fix().empty()) text += fmt::format("{:16}fix: {}\n", "", printable(check.fix()));
+    }
+    return text;
+}
+
+}  // namespace verbshare::ctl

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "ctl/report.pb.h"
+#include "proto/control.pb.h"
+
+// The agent's status, cut into the reports that the commands print.
+namespace verbshare::ctl {
+
+report::Status status_report(const pb::Status& status);
+report::Devices devices_report(const pb::Status& status);
+// `device` is an address or a name, or empty for every device that is in a pool.
+report::Pause pause_report(const pb::Status& status, std::string_view device);
+
+report::Lease lease_report(const pb::LeaseStatus& lease);
+// namespace/pod/container, or the lease's ID while its owner is not known.
+std::string owner_of(const report::Lease& lease);
+
+// With every field, whether or not it has its default value.
+std::string to_json(const google::protobuf::Message& report);
+
+}  // namespace verbshare::ctl

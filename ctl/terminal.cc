@@ -1,0 +1,73 @@
+#include "ctl/terminal.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdio>
+
+namespace verbshare::ctl {
+
+std::string printable(std::string_view text) {
+    std::string safe;
+    for (const unsigned char byte : text) {
+        if (byte >= ' ' && byte <= '~') {
+            safe += static_cast<char>(byte);
+        } else {
+            safe += fmt::format("\\x{:02x}", byte);
+        }
+    }
+    return safe;
+}
+
+int complain(std::string_view message) {
+    fprintf(stderr, "verbsharectl: %s\n", printable(message).c_str());
+    return 1;
+}
+
+std::string format_age(int64_t seconds) {
+    if (seconds >= 2 * 86400) return fmt::format("{}d", seconds / 86400);
+    if (seconds >= 2 * 3600) return fmt::format("{}h", seconds / 3600);
+    if (seconds >= 2 * 60) return fmt::format("{}m", seconds / 60);
+    return fmt::format("{}s", std::max<int64_t>(seconds, 0));
+}
+
+std::string count_of(size_t count, std::string_view noun) {
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+Table::Table(std::vector<std::string> headings) {
+    for (std::string& heading : headings) {
+        right_aligned_.push_back(heading.starts_with('>'));
+        if (right_aligned_.back()) heading.erase(0, 1);
+    }
+    add(std::move(headings));
+}
+
+void Table::add(std::vector<std::string> cells) {
+    cells.resize(right_aligned_.size());
+    for (std::string& cell : cells) {
+        cell = printable(cell);
+    }
+    rows_.push_back(std::move(cells));
+}
+
+std::string Table::text() const {
+    std::vector<size_t> widths(right_aligned_.size());
+    for (const auto& row : rows_) {
+        for (size_t column = 0; column < row.size(); ++column) {
+            widths[column] = std::max(widths[column], row[column].size());
+        }
+    }
+    std::string text;
+    for (const auto& row : rows_) {
+        std::string line;
+        for (size_t column = 0; column < row.size(); ++column) {
+            line += right_aligned_[column] ? fmt::format("{:>{}}  ", row[column], widths[column])
+                                           : fmt::format("{:<{}}  ", row[column], widths[column]);
+        }
+        text.append(line, 0, line.find_last_not_of(' ') + 1).append("\n");
+    }
+    return text;
+}
+
+}  // namespace verbshare::ctl

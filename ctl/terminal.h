@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace verbshare::ctl {
+
+// Each byte outside printable ASCII as \xNN, so that no name can steer a terminal or fake a line.
+std::string printable(std::string_view text);
+
+// Writes "verbsharectl: <message>" to stderr, and returns the exit status of a failure.
+int complain(std::string_view message);
+
+// 45s, 12m, 3h or 2d.
+std::string format_age(int64_t seconds);
+// "1 device", "2 devices".
+std::string count_of(size_t count, std::string_view noun);
+
+template <typename Words>
+std::string join(const Words& words, std::string_view separator) {
+    std::string joined;
+    for (const auto& word : words) {
+        joined.append(joined.empty() ? "" : separator).append(word);
+    }
+    return joined;
+}
+
+// Columns as wide as their widest cell. Every cell is made printable.
+class Table {
+public:
+    // A heading that starts with '>' aligns its column to the right.
+    explicit Table(std::vector<std::string> headings);
+
+    void add(std::vector<std::string> cells);
+    std::string text() const;
+
+private:
+    std::vector<bool> right_aligned_;
+    std::vector<std::vector<std::string>> rows_;
+};
+
+}  // namespace verbshare::ctl
