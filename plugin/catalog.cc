@@ -1,0 +1,186 @@
+#include "plugin/catalog.h"
+
+#include <algorithm>
+#include <set>
+
+#include "wire/protocol.h"
+
+namespace verbshare::plugin {
+namespace {
+
+constexpr const char* kNodeDirectory = "/dev/infiniband/";
+constexpr const char* kStandIn = "/dev/null";
+constexpr size_t kMaxNameLength = 253;
+
+bool is_file_name(std::string_view name) {
+    const auto allowed = [](unsigned char c) {
+        return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_' || c == '+';
+    };
+    return !name.empty() && name.size() <= kMaxNameLength && name.front() != '.' &&
+           std::ranges::all_of(name, allowed);
+}
+
+Result<> check_resource(const pb::Resource& resource) {
+    const std::string_view name = resource.name();
+    const size_t slash = name.find('/');
+    if (slash == std::string_view::npos || !is_file_name(name.substr(0, slash)) ||
+        !is_file_name(name.substr(slash + 1))) {
+        return fail(EINVAL, "the name does not look like rdma/mlx5-td");
+    }
+    std::set<std::string_view> addresses;
+    for (const pb::Offer& offer : resource.offers()) {
+        const uint32_t last = std::max(offer.units(), 1U) - 1;
+        if (auto unit = parse_unit(unit_id(offer.address(), resource.kind(), last)); !unit) {
+            return unit.error();
+        }
+        if (!addresses.insert(offer.address()).second) {
+            return fail(EINVAL, offer.address(), " is offered twice");
+        }
+        if (!offer.node().empty() && !is_file_name(offer.node())) {
+            return fail(EINVAL, "the node of ", offer.address(), " does not look like uverbs0");
+        }
+    }
+    return {};
+}
+
+void add_mount(v1beta1::ContainerEdits& edits, std::string host_path, std::string container_path,
+               bool read_only) {
+    v1beta1::Mount& mount = *edits.add_mounts();
+    mount.set_host_path(std::move(host_path));
+    mount.set_container_path(std::move(container_path));
+    mount.set_read_only(read_only);
+}
+
+void add_node(v1beta1::ContainerEdits& edits, const std::string& name, bool real) {
+    v1beta1::DeviceNode& node = *edits.add_nodes();
+    node.set_container_path(kNodeDirectory + name);
+    node.set_host_path(real ? node.container_path() : kStandIn);
+    node.set_permissions("rw");
+}
+
+}  // namespace
+
+Result<> check_inventory(const pb::Inventory& inventory) {
+    if (!inventory.pod_files().empty() && !is_file_name(inventory.pod_files())) {
+        return fail(EINVAL, "the version of the pod files is not a file name");
+    }
+    std::set<std::string_view> names;
+    for (const pb::Resource& resource : inventory.resources()) {
+        if (auto checked = check_resource(resource); !checked) {
+            return checked.error().within("resource ", resource.name());
+        }
+        if (!names.insert(resource.name()).second) {
+            return fail(EINVAL, "resource ", resource.name(), " is there twice");
+        }
+    }
+    return {};
+}
+
+const pb::Resource* find_resource(const pb::Inventory& inventory, std::string_view name) {
+    const auto found = std::ranges::find(inventory.resources(), name, &pb::Resource::name);
+    return found == inventory.resources().end() ? nullptr : &*found;
+}
+
+const pb::Offer* find_offer(const pb::Resource& resource, std::string_view address) {
+    const auto found = std::ranges::find(resource.offers(), address, &pb::Offer::address);
+    return found == resource.offers().end() ? nullptr : &*found;
+}
+
+const pb::Resource* find_sibling(const pb::Inventory& inventory, const pb::Resource& resource) {
+    for (const pb::Resource& other : inventory.resources()) {
+        if (other.pool() != resource.pool() || other.kind() == resource.kind()) continue;
+        for (const pb::Offer& offer : other.offers()) {
+            if (find_offer(resource, offer.address()) != nullptr) return &other;
+        }
+    }
+    return nullptr;
+}
+
+Listing list_units(const pb::Resource& resource, bool all_unhealthy) {
+    Listing listing;
+    size_t size_if_unhealthy = 0;
+    for (const pb::Offer& offer : resource.offers()) {
+        // Lists of one device each, end to end, are the list of them all.
+        v1beta1::DeviceList one;
+        v1beta1::Device& device = *one.add_devices();
+        if (offer.numa_node() >= 0)
+            device.mutable_topology()->add_nodes()->set_id(offer.numa_node());
+        for (uint32_t index = 0; index < offer.units(); ++index) {
+            device.set_id(unit_id(offer.address(), resource.kind(), index));
+            device.set_health("Unhealthy");
+            size_if_unhealthy += one.ByteSizeLong();
+            if (size_if_unhealthy > kMaxListSize) {
+                listing.left_out += offer.units() - index;
+                break;
+            }
+            if (!all_unhealthy && !std::ranges::binary_search(offer.unhealthy(), index)) {
+                device.set_health("Healthy");
+            }
+            one.AppendToString(&listing.bytes);
+        }
+    }
+    return listing;
+}
+
+Result<std::vector<Unit>> parse_units(const Ids& ids) {
+    std::vector<Unit> units;
+    units.reserve(ids.size());
+    for (const std::string& id : ids) {
+        auto unit = parse_unit(id);
+        if (!unit) return unit.error();
+        units.push_back(std::move(*unit));
+    }
+    std::ranges::sort(units);
+    if (const auto repeated = std::ranges::adjacent_find(units); repeated != units.end()) {
+        return fail(EINVAL, "device ID ", unit_id(*repeated), " is repeated; name each unit once");
+    }
+    return units;
+}
+
+Error no_units() {
+    return fail(EINVAL, "the request names no device ID; name at least one");
+}
+
+Result<std::vector<Unit>> parse_listed_units(const Ids& ids, const pb::Resource& resource) {
+    if (ids.empty()) return no_units();
+    auto units = parse_units(ids);
+    if (!units) return units;
+    for (const Unit& unit : *units) {
+        const pb::Offer* offer = find_offer(resource, unit.address);
+        if (offer == nullptr || unit.kind != resource.kind() || unit.index >= offer->units()) {
+            return fail(EINVAL, "unknown device ID ", unit_id(unit), ": ", resource.name(),
+                        " does not list it; if its pool has just shrunk, recreate the pod");
+        }
+    }
+    return units;
+}
+
+v1beta1::ContainerEdits container_edits(const pb::Resource& resource,
+                                        const std::vector<Unit>& units, const Path& grant,
+                                        const Path& pod_files) {
+    v1beta1::ContainerEdits edits;
+    add_mount(edits, grant,
+              std::string(wire::kGrantsDirectory) + "/" +
+                  std::string(short_resource_name(resource.name())),
+              true);
+    if (!pod_files.empty()) {
+        add_mount(edits, pod_files.native() + "/bin", "/run/verbshare/bin", true);
+        add_mount(edits, pod_files.native() + "/lib", "/run/verbshare/lib", true);
+    }
+    for (const pb::Mount& mount : resource.mounts()) {
+        add_mount(edits, mount.host_path(), mount.container_path(), mount.read_only());
+    }
+    for (const pb::Variable& variable : resource.env()) {
+        (*edits.mutable_env())[variable.name()] = variable.value();
+    }
+    std::string_view previous;
+    for (const Unit& unit : units) {
+        if (std::exchange(previous, unit.address) == unit.address) continue;
+        const std::string& node = find_offer(resource, unit.address)->node();
+        if (!node.empty()) add_node(edits, node, resource.real_device_node());
+    }
+    if (resource.rdma_cm()) add_node(edits, "rdma_cm", true);
+    return edits;
+}
+
+}  // namespace verbshare::plugin

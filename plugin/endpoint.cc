@@ -1,0 +1,176 @@
+#include "plugin/endpoint.h"
+
+#include <zlib.h>
+
+#include "base/host/log.h"
+#include "base/unix_socket.h"
+#include "proto/unit.h"
+
+namespace verbshare::plugin {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kRegisterTimeout = 15s;  // the kubelet takes up to 10 s to call back
+constexpr auto kWatchTimeout = 3s;
+// Failures before the pauses have grown to this are the usual course of a kubelet's restart.
+constexpr auto kPauseWorthLogging = 1s;
+
+// Short enough for the kubelet to connect to, and different for every resource.
+std::string socket_name(const std::string& resource) {
+    const auto checksum =
+        crc32_z(0, reinterpret_cast<const Bytef*>(resource.data()), resource.size());
+    return std::string("verbshare-")
+        .append(short_resource_name(resource).substr(0, 32))
+        .append("-")
+        .append(Text<15>(Hex{checksum}).view().substr(2))
+        .append(".sock");
+}
+
+bool is_there(const Path& path) {
+    return access(path.c_str(), F_OK) == 0;
+}
+
+}  // namespace
+
+v1beta1::Options plugin_options() {
+    v1beta1::Options options;
+    options.set_wants_pre_start(true);
+    options.set_has_preference(true);
+    return options;
+}
+
+Endpoint::Endpoint(EventLoop& loop, Rpc& rpc, const Path& directory, std::string resource,
+                   std::function<void()> changed)
+    : loop_(loop),
+      rpc_(rpc),
+      resource_(std::move(resource)),
+      socket_path_(directory / socket_name(resource_)),
+      changed_(std::move(changed)) {}
+
+Endpoint::~Endpoint() {
+    unlink(socket_path_.c_str());
+}
+
+void Endpoint::register_now() {
+    backoff_.reset();
+    // A kubelet removes every socket as it starts, so these streams are not the new one's.
+    if (registered() && !is_there(socket_path_)) {
+        end_streams();
+        changed_();
+    }
+    try_register();
+}
+
+void Endpoint::try_register() {
+    if (registered() || registering_) return;
+    retry_.reset();
+    // The kubelet comes first: once it accepts connections, it has finished removing sockets.
+    auto kubelet = connect_unix((socket_path_.parent_path() / kKubeletSocket).c_str(),
+                                SOCK_STREAM | SOCK_NONBLOCK);
+    if (!kubelet) {
+        return retry(fail(kubelet.code(), kubelet.error().message,
+                          "; start the kubelet, or pass its --device-plugin-dir"));
+    }
+    if (auto listening = listen(); !listening) return retry(listening.error());
+
+    v1beta1::RegisterRequest request;
+    request.set_version("v1beta1");
+    request.set_endpoint(socket_path_.filename());
+    request.set_resource(resource_);
+    *request.mutable_options() = plugin_options();
+    registering_ = true;
+    rpc_.call(std::move(*kubelet), "/v1beta1.Registration/Register", request, kRegisterTimeout,
+              [weak = weak_from_this()](const Result<std::string>& answer) {
+                  if (const auto self = weak.lock()) self->on_answer(answer);
+              });
+}
+
+void Endpoint::on_answer(const Result<std::string>& answer) {
+    registering_ = false;
+    if (registered()) return;
+    if (!answer) return retry(answer.error());
+    // Its stream has already come and gone.
+    if (retry_) return retry(fail(ECONNRESET, "the kubelet stopped watching"));
+    retry_ = loop_.after(kWatchTimeout, [this] {
+        retry(fail(ETIME, "the kubelet took the registration but does not watch; see its log"));
+    });
+}
+
+void Endpoint::retry(const Error& cause) {
+    const Clock::duration pause = backoff_.next();
+    trouble_ = cause.message.view();
+    if (pause >= kPauseWorthLogging && !std::exchange(trouble_logged_, true)) {
+        log::warn("not registered", {{"resource", resource_}, {"reason", trouble_}});
+    }
+    retry_ = loop_.after(pause, [this] { try_register(); });
+}
+
+Result<> Endpoint::listen() {
+    if (accepting_ && is_there(socket_path_)) return {};
+    accepting_.reset();
+    auto listener = listen_unix(socket_path_.c_str(), SOCK_STREAM | SOCK_NONBLOCK, 0600);
+    if (!listener) return listener.error();
+    listener_ = std::move(*listener);
+    auto watch = loop_.when_readable(listener_.get(), [this] { accept_connection(); });
+    if (!watch) return watch.error();
+    accepting_ = *watch;
+    return {};
+}
+
+void Endpoint::accept_connection() {
+    Fd connection(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (connection) {
+        rpc_.serve(std::move(connection), resource_);
+    } else if (errno == EMFILE || errno == ENFILE) {
+        // Watching on would spin. The registration fails, and the next one listens again.
+        accepting_.reset();
+        listener_.reset();
+    }
+}
+
+void Endpoint::add_stream(const std::shared_ptr<RpcCall>& stream) {
+    stream->stream(list_);
+    streams_.insert(stream);
+    stream->when_over([&loop = loop_, weak = weak_from_this(), stream] {
+        loop.post([weak, stream] {
+            if (const auto self = weak.lock()) self->remove_stream(stream);
+        });
+    });
+    if (streams_.size() > 1) return;
+    retry_.reset();
+    watched_since_ = Clock::now();
+    trouble_logged_ = false;
+    log::info("registered", {{"resource", resource_}});
+    changed_();
+}
+
+void Endpoint::remove_stream(const std::shared_ptr<RpcCall>& stream) {
+    if (streams_.erase(stream) == 0 || registered()) return;
+    log::info("kubelet stopped watching", {{"resource", resource_}});
+    // Not for a kubelet that drops every stream at once.
+    if (Clock::now() - watched_since_ > kWatchTimeout) backoff_.reset();
+    retry(fail(ECONNRESET, "the kubelet stopped watching"));
+    changed_();
+}
+
+void Endpoint::set_list(std::string list) {
+    if (list == list_) return;
+    list_ = std::move(list);
+    for (const auto& stream : streams_) {
+        stream->stream(list_);
+    }
+}
+
+void Endpoint::withdraw() {
+    set_list({});
+    end_streams();
+}
+
+void Endpoint::end_streams() {
+    for (const auto& stream : std::exchange(streams_, {})) {
+        stream->end_stream();
+    }
+}
+
+}  // namespace verbshare::plugin

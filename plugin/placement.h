@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "proto/unit.h"
+
+namespace verbshare::plugin {
+
+// A number for each device, by address.
+using DeviceCounts = std::map<std::string, uint32_t>;
+
+// What is known of the container's units of the other kind.
+struct SiblingHints {
+    // Where they are, if they have been allocated.
+    std::set<std::string> devices;
+    // If they may still be asked for: the more room a device has for them, the better.
+    DeviceCounts room;
+};
+
+struct PlacementRequest {
+    std::vector<Unit> available;  // sorted; may hold the required ones
+    std::vector<Unit> required;   // sorted
+    size_t size = 0;
+    pb::Placement placement = pb::PLACEMENT_PACK;
+    SiblingHints sibling;
+};
+
+// Chooses `size` units, with the required ones, on as few more devices as it can. Among devices
+// that can hold the rest it prefers one that the container is already on, then one with room for
+// its other kind of unit, then the fullest (pack) or the emptiest (spread).
+Result<std::vector<Unit>> place(const PlacementRequest& request);
+
+DeviceCounts count_by_device(const std::vector<Unit>& units);
+
+}  // namespace verbshare::plugin

@@ -1,0 +1,21 @@
+add_library(verbshare_kubelet_proto STATIC)
+verbshare_generate_protobuf(verbshare_kubelet_proto
+    proto/kubelet/device_plugin.proto proto/kubelet/pod_resources.proto)
+
+# gRPC without TLS, since it only ever speaks on Unix sockets. Its archives are used where there are
+# any: loading it as some forty shared libraries doubles a program's memory and start-up time.
+pkg_check_modules(grpc_unsecure REQUIRED grpc++_unsecure)
+find_library(GRPC_UNSECURE_ARCHIVE libgrpc++_unsecure.a)
+add_library(verbshare_grpc INTERFACE)
+target_include_directories(verbshare_grpc SYSTEM INTERFACE ${grpc_unsecure_INCLUDE_DIRS})
+if(GRPC_UNSECURE_ARCHIVE)
+    # The pkg-config file leaves out some of what the archives need.
+    set(archives ${grpc_unsecure_STATIC_LIBRARIES} upb address_sorting cares re2)
+    list(REMOVE_DUPLICATES archives)
+    list(REMOVE_ITEM archives atomic rt)
+    list(TRANSFORM archives REPLACE "(.+)" "-l:lib\\1.a")
+    target_link_libraries(verbshare_grpc INTERFACE -Wl,--start-group ${archives} -Wl,--end-group)
+else()
+    target_link_libraries(verbshare_grpc INTERFACE ${grpc_unsecure_LDFLAGS})
+endif()
+target_link_libraries(verbshare_grpc INTERFACE protobuf::libprotobuf ZLIB::ZLIB Threads::Threads)
