@@ -1,0 +1,113 @@
+#pragma once
+
+#include "agent/devices/device_thread.h"
+#include "agent/discovery/device.h"
+
+namespace verbshare {
+
+// What the agent wants of a device, from sysfs, the config, the grants and the operator.
+struct Assignment {
+    DeviceInfo info;  // as last seen
+    bool present = false;
+    const PoolConfig* pool = nullptr;
+    std::string rejection;  // why it has no pool
+    uint32_t max_units = 0;
+    std::string parent_node;  // of a subfunction's parent
+    bool paused = false;
+    bool exclusive_netns = false;
+    bool named_by_grants = false;
+};
+
+// One device, as the event loop sees it: opens it, keeps its stock and leases in order, and opens
+// it again after a reset.
+class Device {
+public:
+    struct Surroundings {
+        EventLoop& loop;
+        Path sysfs;
+        Path device_dir;
+        std::function<void()> changed;
+        std::function<void()> rescan;
+        std::function<void(const Device&, const LeaseReport& before)> leases_changed;
+        // Whether a holder of the lease has a connection, whose end would be noticed.
+        std::function<bool(const Lease&)> attended;
+    };
+
+    Device(const Surroundings& surroundings, const std::string& address);
+
+    // Units that an earlier agent advertised. They stay listed until the device has been opened.
+    void remember(Capacity capacity, pb::Fault fault);
+    void assign(Assignment assignment);
+    // The units that containers have, which are reserved even where they are no longer advertised.
+    void honour(const UnitSet& in_use);
+
+    // Looks for holders that have gone, now and again while anything is in motion.
+    void settle_soon();
+    // Settles and audits, then calls `done`.
+    void refresh(std::function<void()> done);
+
+    DeviceThread& thread() { return thread_; }
+    const DeviceThread& thread() const { return thread_; }
+    const std::string& address() const { return address_; }
+    const Assignment& assignment() const { return assignment_; }
+    const LeaseReport& report() const { return report_; }
+    const std::optional<DeviceLimits>& limits() const { return limits_; }
+    const Capacity& capacity() const { return capacity_; }
+    const std::optional<Error>& open_error() const { return open_error_; }
+    bool port_active() const { return events_ ? port_active_ : assignment_.info.port_active; }
+    uint32_t resets() const { return resets_; }
+    // Whether its stock has been filled since it was last opened.
+    bool serving() const { return phase_ == Phase::kServing; }
+    // Whether it is on the way there, with no failure so far.
+    bool starting() const;
+
+    // Kept here so that a fault has its age. No reason means healthy.
+    const pb::Fault& fault() const { return fault_; }
+    void set_fault(pb::Fault fault) { fault_ = std::move(fault); }
+
+private:
+    enum class Phase : uint8_t { kClosed, kOpening, kFilling, kServing, kWaitingToRetry };
+    struct Opened {
+        DeviceLimits limits;
+        std::shared_ptr<Fd> events;
+        bool port_active;
+    };
+
+    bool should_be_open() const;
+    void reconcile();
+    void open();
+    void opened(Result<Opened> result);
+    void retry_later();
+    void reserve();
+    void read_events();
+    void lose();
+    void take_report(LeaseReport report);
+    void schedule_upkeep();
+
+    const Surroundings& around_;
+    std::string address_;
+    DeviceThread thread_;
+    Assignment assignment_;
+    Phase phase_ = Phase::kClosed;
+    std::optional<DeviceLimits> limits_;
+    std::optional<Error> open_error_;
+    Capacity capacity_;
+    UnitSet in_use_;
+    std::optional<Reservation> reserved_;
+    LeaseReport report_;
+    pb::Fault fault_;
+    bool port_active_ = false;
+    uint32_t resets_ = 0;
+
+    std::shared_ptr<Fd> events_;
+    EventLoop::Subscription events_watch_;
+    Clock::duration retry_delay_{};
+    EventLoop::Subscription retry_;
+    Clock::duration upkeep_delay_{};
+    Clock::time_point upkeep_due_;
+    EventLoop::Subscription upkeep_;
+    Clock::time_point audited_;
+    std::vector<std::function<void()>> refreshing_;
+};
+
+}  // namespace verbshare

@@ -1,0 +1,208 @@
+#include "agent/devices/device_set.h"
+
+#include <algorithm>
+#include <ctime>
+
+#include "agent/discovery/selection.h"
+
+namespace verbshare {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A node's arrival is an event, but what udev does next (renaming, bonding) is not. So scans follow
+// an event at growing intervals, and go on at the last one.
+constexpr Clock::duration kFirstScanDelay = 20ms;
+constexpr Clock::duration kLastScanDelay = 120s;
+
+bool is_forgettable(const Device& device) {
+    if (device.assignment().present || !device.thread().idle()) return false;
+    if (device.capacity().td_units + device.capacity().var_units == 0) return true;
+    const std::chrono::seconds away(std::time(nullptr) - device.fault().since_unix_seconds());
+    return device.fault().reason() == "absent" && away > DeviceSet::kForgetAfter;
+}
+
+}  // namespace
+
+DeviceSet::DeviceSet(const Config& config, Device::Surroundings surroundings, Inotify node_changes,
+                     std::function<std::vector<GrantPtr>()> grants)
+    : config_(config),
+      surroundings_(std::move(surroundings)),
+      node_changes_(std::move(node_changes)),
+      grants_(std::move(grants)) {
+    surroundings_.rescan = [this] { rescan_soon(); };
+}
+
+Result<> DeviceSet::start(const pb::Inventory& last) {
+    remember(last);
+    auto watch = surroundings_.loop.when_readable(node_changes_.fd(), [this] {
+        const bool matters = std::ranges::any_of(node_changes_.take_events(), [this](auto& event) {
+            return event.watch != parent_watch_ ||
+                   event.name == surroundings_.device_dir.filename();
+        });
+        if (matters) rescan_soon();
+    });
+    if (!watch) return watch.error();
+    node_watch_ = std::move(*watch);
+    scan_delay_ = kLastScanDelay;
+    rescan();
+    return {};
+}
+
+void DeviceSet::remember(const pb::Inventory& last) {
+    all_paused_ = last.all_paused();
+    paused_.insert(last.paused().begin(), last.paused().end());
+    for (const pb::Resource& resource : last.resources()) {
+        const auto pool = std::ranges::find(config_.pools, resource.pool(), &PoolConfig::name);
+        if (pool == config_.pools.end()) continue;
+        const bool is_var = resource.kind() == pb::UNIT_KIND_VAR;
+        const uint32_t limit =
+            (is_var ? pool->vars : pool->thread_domains).value_or(kMaxUnitsPerDevice);
+        for (const pb::Offer& offer : resource.offers()) {
+            Device& device = device_at(offer.address());
+            Capacity capacity = device.capacity();
+            (is_var ? capacity.var_units : capacity.td_units) = std::min(offer.units(), limit);
+            device.assign({.info = {.address = offer.address(),
+                                    .node = offer.node(),
+                                    .mlx5 = true,
+                                    .numa_node = offer.numa_node()},
+                           .pool = &*pool});
+            device.remember(capacity, offer.fault());
+        }
+    }
+}
+
+void DeviceSet::note_named(std::set<std::string> addresses) {
+    if (addresses == named_) return;
+    named_ = std::move(addresses);
+    if (scanned_) assign_all();
+}
+
+Result<> DeviceSet::set_paused(const std::string& device, bool paused) {
+    if (device.empty()) {
+        all_paused_ = paused;
+        paused_.clear();
+    } else {
+        const auto found = std::ranges::find_if(devices_, [&](const auto& entry) {
+            return entry.first == device || entry.second.assignment().info.name == device;
+        });
+        if (found == devices_.end()) {
+            return fail(ENODEV, "no device has that address or name; see verbsharectl devices");
+        }
+        if (all_paused_ && !paused) {
+            all_paused_ = false;
+            for (const auto& [address, other] : devices_) {
+                paused_.insert(address);
+            }
+        }
+        if (paused) paused_.insert(found->first);
+        if (!paused) paused_.erase(found->first);
+    }
+    assign_all();
+    return {};
+}
+
+void DeviceSet::save_pauses(pb::Inventory& inventory) const {
+    inventory.set_all_paused(all_paused_);
+    inventory.mutable_paused()->Assign(paused_.begin(), paused_.end());
+}
+
+bool DeviceSet::tried_all() const {
+    return scanned_ &&
+           std::ranges::none_of(devices_, [](auto& entry) { return entry.second.starting(); });
+}
+
+Device* DeviceSet::find(const std::string& address) {
+    const auto found = devices_.find(address);
+    return found != devices_.end() ? &found->second : nullptr;
+}
+
+Device& DeviceSet::device_at(const std::string& address) {
+    return devices_.try_emplace(address, surroundings_, address).first->second;
+}
+
+// The directory comes with the first device and goes with the last, so its parent is watched too.
+void DeviceSet::watch_nodes() {
+    constexpr uint32_t kChanges = IN_CREATE | IN_DELETE | IN_MOVED_TO | IN_MOVED_FROM;
+    const Path& directory = surroundings_.device_dir;
+    if (auto watch = node_changes_.add(directory.parent_path(), kChanges)) parent_watch_ = *watch;
+    // While this fails, the watch above stands in for it.
+    std::ignore = node_changes_.add(directory, kChanges | IN_ATTRIB);
+}
+
+void DeviceSet::rescan_soon() {
+    if (scan_delay_ == kFirstScanDelay && next_scan_) return;
+    scan_delay_ = kFirstScanDelay;
+    next_scan_ = surroundings_.loop.after(scan_delay_, [this] { rescan(); });
+}
+
+void DeviceSet::rescan() {
+    next_scan_.reset();
+    scan_again_ = std::exchange(scanning_, true);
+    if (scan_again_) return;
+    watch_nodes();
+    scanner_.post([this, sysfs = surroundings_.sysfs] {
+        Scan scan{scan_devices(sysfs), exclusive_netns_mode(sysfs)};
+        if (std::ranges::none_of(scan.devices,
+                                 [](auto& info) { return info.mlx5 && !info.node.empty(); })) {
+            scan.driver_problem = verbshare::driver_problem(sysfs);
+        }
+        surroundings_.loop.post([this, scan = std::move(scan)] { take_scan(scan); });
+    });
+}
+
+void DeviceSet::take_scan(Scan scan) {
+    scan_ = std::move(scan);
+    scanning_ = false;
+    // Leases can have outlived an earlier agent only on devices that are here from the start.
+    if (!std::exchange(scanned_, true)) {
+        const std::vector<GrantPtr> grants = grants_();
+        for (const std::string& address : addresses_of(grants)) {
+            if (std::ranges::count(scan_.devices, address, &DeviceInfo::address) == 0) continue;
+            device_at(address).thread().submit(
+                [grants](DeviceState& state) { state.book.recover(grants); });
+        }
+    }
+    std::erase_if(devices_, [](const auto& entry) { return is_forgettable(entry.second); });
+    assign_all();
+
+    if (scan_again_) return rescan();
+    if (next_scan_) return;
+    scan_delay_ = std::min(scan_delay_ * 4, kLastScanDelay);
+    next_scan_ = surroundings_.loop.after(scan_delay_, [this] { rescan(); });
+}
+
+void DeviceSet::assign_all() {
+    std::map<std::string, Assignment> assignments;
+    for (const auto& [address, device] : devices_) {
+        assignments[address] = {.info = device.assignment().info, .pool = device.assignment().pool};
+    }
+    for (const DeviceInfo& info : scan_.devices) {
+        Assignment& assignment = assignments[info.address];
+        // A pool's device that has no node is on its way in or out.
+        if (info.node.empty() && assignment.pool != nullptr) continue;
+        const Selection selection = select_pool(config_, info);
+        assignment = {
+            .info = info, .present = true, .pool = selection.pool, .rejection = selection.reason};
+    }
+
+    std::map<const PoolConfig*, size_t> pool_sizes;
+    for (const auto& [address, assignment] : assignments) {
+        ++pool_sizes[assignment.pool];
+    }
+    for (auto& [address, assignment] : assignments) {
+        assignment.max_units = max_units_per_device(pool_sizes[assignment.pool]);
+        assignment.paused = all_paused_ || paused_.contains(address);
+        assignment.exclusive_netns = scan_.exclusive_netns;
+        assignment.named_by_grants = named_.contains(address);
+        const auto parent = assignments.find(assignment.info.parent_address);
+        if (assignment.info.function == "sf" && parent != assignments.end() &&
+            parent->second.present) {
+            assignment.parent_node = parent->second.info.node;
+        }
+        device_at(address).assign(assignment);
+    }
+    surroundings_.changed();
+}
+
+}  // namespace verbshare

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "agent/devices/device.h"
+#include "base/host/inotify.h"
+
+namespace verbshare {
+
+// Every RDMA device of the node, kept up to date as they come and go.
+class DeviceSet {
+public:
+    // An absent device's units stay listed this long, as Unhealthy.
+    static constexpr std::chrono::hours kForgetAfter{24};
+
+    // `grants` gives all that exist now.
+    DeviceSet(const Config& config, Device::Surroundings surroundings, Inotify node_changes,
+              std::function<std::vector<GrantPtr>()> grants);
+
+    // Carries on from an earlier agent's inventory, which may be empty.
+    Result<> start(const pb::Inventory& last);
+    // After the grants have changed.
+    void note_named(std::set<std::string> addresses);
+
+    // `device` is an address or a name, or empty for all.
+    Result<> set_paused(const std::string& device, bool paused);
+    void save_pauses(pb::Inventory& inventory) const;
+
+    bool scanned() const { return scanned_; }
+    // Whether every device has been tried once.
+    bool tried_all() const;
+    bool exclusive_netns() const { return scan_.exclusive_netns; }
+    const std::optional<std::string>& driver_problem() const { return scan_.driver_problem; }
+
+    // Null if there is none.
+    Device* find(const std::string& address);
+    std::map<std::string, Device>& all() { return devices_; }
+    const std::map<std::string, Device>& all() const { return devices_; }
+
+private:
+    struct Scan {
+        std::vector<DeviceInfo> devices;
+        bool exclusive_netns = false;
+        std::optional<std::string> driver_problem;
+    };
+
+    Device& device_at(const std::string& address);
+    void remember(const pb::Inventory& last);
+    void watch_nodes();
+    void rescan_soon();
+    void rescan();
+    void take_scan(Scan scan);
+    void assign_all();
+
+    const Config& config_;
+    Device::Surroundings surroundings_;
+    Inotify node_changes_;
+    std::function<std::vector<GrantPtr>()> grants_;
+    std::map<std::string, Device> devices_;
+    std::set<std::string> named_;
+    bool all_paused_ = false;
+    std::set<std::string> paused_;
+
+    Strand scanner_;  // sysfs asks the firmware for a port's state, so reading it can hang
+    Scan scan_;
+    bool scanned_ = false;
+    bool scanning_ = false;
+    bool scan_again_ = false;
+    int parent_watch_ = -1;
+    Clock::duration scan_delay_{};
+    EventLoop::Subscription next_scan_;
+    EventLoop::Subscription node_watch_;
+};
+
+}  // namespace verbshare

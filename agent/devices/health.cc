@@ -1,0 +1,133 @@
+#include "agent/devices/health.h"
+
+#include <algorithm>
+#include <ctime>
+
+namespace verbshare {
+namespace {
+
+// How long a shortage is put down to a lease whose pages are on their way back.
+constexpr int64_t kDrainGraceSeconds = 10;
+
+struct Trouble {
+    int code;
+    const char* reason;
+    std::string message;
+};
+
+// What stops the device from making any lease.
+std::optional<Trouble> outage_of(const Device& device) {
+    const Assignment& given = device.assignment();
+    if (given.paused) return Trouble{EBUSY, "paused", "paused; run verbsharectl resume"};
+    if (!given.present) {
+        return Trouble{EIO, "absent",
+                       "the device was reset or removed, and is not back; see the "
+                       "kernel's log, and bind it to mlx5_core"};
+    }
+    if (given.exclusive_netns) {
+        return Trouble{ENODEV, "exclusive_netns",
+                       "RDMA is in exclusive netns mode, where pods cannot "
+                       "see the device; set netns_mode=1 for ib_core and reboot"};
+    }
+    if (device.thread().hung()) {
+        return Trouble{EIO, "firmware_hung",
+                       "the firmware does not answer; see the kernel's log, "
+                       "and reset the device if it does not recover"};
+    }
+    if (device.open_error()) return Trouble{EIO, "unusable", device.open_error()->message.c_str()};
+    return std::nullopt;
+}
+
+bool is_draining(const LeaseReport& report) {
+    return std::ranges::any_of(report.leases, [](const Lease& lease) {
+        return lease.state == LeaseState::kDraining &&
+               std::time(nullptr) - lease.since_unix_seconds < kDrainGraceSeconds;
+    });
+}
+
+UnitSet all_units(const Capacity& capacity) {
+    UnitSet units;
+    for (uint32_t index = 0; index < capacity.td_units; ++index) {
+        units.push_back(unit_key(pb::UNIT_KIND_TD, index));
+    }
+    for (uint32_t index = 0; index < capacity.var_units; ++index) {
+        units.push_back(unit_key(pb::UNIT_KIND_VAR, index));
+    }
+    return units;
+}
+
+Health unhealthy(const char* reason, std::string_view message, UnitSet units) {
+    Health health{.unhealthy = std::move(units)};
+    health.fault.set_reason(reason);
+    health.fault.set_message(std::string(message));
+    return health;
+}
+
+}  // namespace
+
+UnitSet unbacked_units(const Capacity& capacity, bool blueflame, const LeaseReport& report,
+                       const UnitSet& granted) {
+    UnitSet free;
+    std::ranges::set_difference(all_units(capacity), granted, std::back_inserter(free));
+    const auto first_var = free.begin() + count_of(free, pb::UNIT_KIND_TD);
+    UnitSet free_tds(free.begin(), first_var);
+    UnitSet free_vars(first_var, free.end());
+
+    UnitSet unbacked;
+    const auto give_up = [&unbacked](UnitSet& from) {
+        unbacked.push_back(from.back());
+        from.pop_back();
+    };
+    while (report.held.vars + unbacked.size() < report.wanted.vars && !free_vars.empty()) {
+        give_up(free_vars);
+    }
+    // Each unit that is left could be a lease of its own, with a shared page.
+    const size_t unleased =
+        blueflame ? report.wanted.pages - report.wanted_shared_pages : report.wanted.vars;
+    const auto pages_needed = [&] {
+        const size_t units = unleased - std::min(unleased, unbacked.size());
+        return (blueflame ? units : 0) + std::min<size_t>(units, report.wanted_shared_pages);
+    };
+    while (pages_needed() > report.held.pages && !(free_tds.empty() && free_vars.empty())) {
+        give_up(free_tds.empty() ? free_vars : free_tds);
+    }
+    return as_set(std::move(unbacked));
+}
+
+Health assess(const Device& device, const UnitSet& granted) {
+    const Capacity& capacity = device.capacity();
+    const PoolConfig* pool = device.assignment().pool;
+    if (pool == nullptr) return {};
+    if (const auto outage = outage_of(device)) {
+        return unhealthy(outage->reason, outage->message, all_units(capacity));
+    }
+    if (!device.serving()) {
+        return unhealthy("absent", "the agent is opening the device", all_units(capacity));
+    }
+    if (pool->require_port_active && !device.port_active()) {
+        return unhealthy("port_down",
+                         "port 1 is not active; check the cable, the switch and, on "
+                         "InfiniBand, the subnet manager",
+                         all_units(capacity));
+    }
+
+    const LeaseReport& report = device.report();
+    const bool is_short =
+        report.held.pages < report.wanted.pages || report.held.vars < report.wanted.vars;
+    if (!is_short || is_draining(report)) return {};
+    const Text<255> message("the stock has ", report.held.pages, " of ", report.wanted.pages,
+                            " pages and ", report.held.vars, " of ", report.wanted.vars,
+                            " VARs; stop the process that took the rest, or shrink the pool");
+    const bool blueflame = device.limits() && device.limits()->blueflame;
+    return unhealthy("stock_short", message.view(),
+                     unbacked_units(capacity, blueflame, report, granted));
+}
+
+Result<> check_usable(const Device& device) {
+    if (const auto outage = outage_of(device)) {
+        return fail(outage->code, device.address(), ": ", outage->message);
+    }
+    return {};
+}
+
+}  // namespace verbshare

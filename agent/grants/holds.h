@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "agent/grants/grant.h"
+
+// A hold is a read lock on one byte of a grant's record, owned by the holder's description of that
+// file. Children inherit it, it ends with the last of them, and it outlives the agent. The byte
+// names the device (its place among the grant's) and the lease, so a new agent learns which leases
+// are in use without a file that could be stale or torn. This layout is released.
+//
+// In each call, the grant has a unit at `address`.
+namespace verbshare {
+
+inline constexpr int kLeaseIdBits = 48;
+
+uint64_t new_lease_id();
+
+// A grant, and a holder's fd of its record.
+struct Credential {
+    GrantPtr grant;
+    int fd;
+};
+
+Result<> place_hold(const Credential& credential, std::string_view address, uint64_t lease_id);
+void remove_holds(const Credential& credential, std::string_view address);
+
+bool is_held(const Grant& grant, std::string_view address, uint64_t lease_id);
+// On any device.
+bool is_held(const Grant& grant);
+// At most a few, because a pod can lock any byte of its own record.
+std::vector<uint64_t> held_leases(const Grant& grant, std::string_view address);
+
+}  // namespace verbshare

@@ -1,0 +1,68 @@
+#include "agent/leases/audit.h"
+
+#include <algorithm>
+
+#include "agent/locked_ranges.h"
+
+namespace verbshare {
+namespace {
+
+// How many of the first `count` slots are locked, in any of the rows that start at `rows`.
+uint32_t count_claimed(int table, std::initializer_list<off_t> rows, size_t count) {
+    std::vector<bool> claimed(count);
+    for (const off_t row : rows) {
+        for (const ByteRange& range :
+             locked_ranges(table, {row, row + static_cast<off_t>(count)}, count)) {
+            std::fill(claimed.begin() + (range.begin - row), claimed.begin() + (range.end - row),
+                      true);
+        }
+    }
+    return std::count(claimed.begin(), claimed.end(), true);
+}
+
+bool all_exist(std::span<const wire::Page> made, const std::vector<uint32_t>& sorted_handles) {
+    return std::ranges::all_of(made, [&](const wire::Page& page) {
+        return std::ranges::binary_search(sorted_handles, page.handle);
+    });
+}
+
+}  // namespace
+
+Result<bool> has_its_pd(const Contents& contents) {
+    auto number = contents.context->query_pd(contents.pd.handle);
+    if (number.code() == EIO) return number.error();
+    return number && *number == contents.pd.number;
+}
+
+Result<Audit> audit(const Contents& contents, int table, Amount quota) {
+    auto has_pd = has_its_pd(contents);
+    if (!has_pd) return has_pd.error();
+    auto pages = contents.context->list(uverbs::Object::kUar);
+    if (!pages) return pages.error();
+    auto vars = contents.context->list(uverbs::Object::kVar);
+    if (!vars) return vars.error();
+    std::sort(pages->begin(), pages->end());
+    std::sort(vars->begin(), vars->end());
+
+    const bool has_shared_page =
+        contents.shared_page && all_exist({&*contents.shared_page, 1}, *pages);
+    const Amount real{static_cast<uint32_t>(pages->size() - (has_shared_page ? 1 : 0)),
+                      static_cast<uint32_t>(vars->size())};
+    Audit result{.used = real};
+    if (real.pages <= quota.pages) {
+        result.used.pages = count_claimed(table, {wire::page_slot(0)}, quota.pages);
+    }
+    if (real.vars <= quota.vars) {
+        result.used.vars =
+            count_claimed(table, {wire::var_slot(0), wire::mapped_var_slot(0)}, quota.vars);
+    }
+
+    if (real.pages > quota.pages || real.vars > quota.vars) result.findings.push_back(kOverUse);
+    if (!*has_pd) result.findings.push_back(kPdDestroyed);
+    if (!has_shared_page || !all_exist(contents.pages, *pages))
+        result.findings.push_back(kPageDestroyed);
+    if (!all_exist(contents.vars, *vars)) result.findings.push_back(kVarDestroyed);
+    return result;
+}
+
+}  // namespace verbshare

@@ -1,0 +1,359 @@
+#include "agent/leases/lease_book.h"
+
+#include <algorithm>
+#include <ctime>
+#include <map>
+
+namespace verbshare {
+namespace {
+
+void enter(Lease& lease, LeaseState state) {
+    lease.state = state;
+    lease.since_unix_seconds = std::time(nullptr);
+    lease.audit = {};
+}
+
+bool occupies(const Lease& lease, const UnitSet& units) {
+    return lease.state != LeaseState::kDraining && overlap(lease.claim.units, units);
+}
+
+bool lingers(const Lease& lease, const Claim& claim) {
+    return lease.state == LeaseState::kDraining && lease.claim.grants == claim.grants;
+}
+
+template <size_t Size>
+std::array<char, Size> terminated(const std::string& text) {
+    std::array<char, Size> bytes{};
+    text.copy(bytes.data(), Size - 1);
+    return bytes;
+}
+
+}  // namespace
+
+void LeaseBook::recover(const std::vector<GrantPtr>& grants) {
+    std::map<uint64_t, std::vector<GrantPtr>> held;
+    for (const GrantPtr& grant : claim_on(label_.address, grants).grants) {
+        for (const uint64_t id : held_leases(*grant, label_.address)) {
+            held[id].push_back(grant);
+        }
+    }
+    for (const auto& [id, holders_grants] : held) {
+        Entry& lease = leases_.emplace_back();
+        lease.id = id;
+        lease.claim = claim_on(label_.address, holders_grants);
+        enter(lease, LeaseState::kOpen);
+        lease.audit.findings = {kAwaitingHandBack};
+    }
+}
+
+void LeaseBook::open_stock(ContextPtr context, const DeviceLimits& limits) {
+    stock_.emplace(std::move(context), limits);
+    blueflame_ = limits.blueflame;
+}
+
+void LeaseBook::close_stock() {
+    stock_.reset();
+    leases_.remove_if([](const Entry& lease) { return lease.state == LeaseState::kReady; });
+}
+
+void LeaseBook::forget_all() {
+    leases_.clear();
+    stock_.reset();
+}
+
+void LeaseBook::reserve(Reservation reservation) {
+    reservation_ = std::move(reservation);
+    refill(wanted());
+}
+
+Result<> LeaseBook::prepare(const Claim& claim) {
+    drain_abandoned(claim.units);
+    // The kubelet starts a container once for each resource, and may link them only the first time.
+    for (const Entry& lease : leases_) {
+        if (occupies(lease, claim.units) &&
+            std::ranges::includes(lease.claim.grants, claim.grants)) {
+            return {};
+        }
+    }
+    auto lease = make_ready(claim);
+    if (!lease) return lease.error();
+    return {};
+}
+
+void LeaseBook::release(const GrantPtr& grant) {
+    for (Entry& lease : leases_) {
+        if (lease.state == LeaseState::kReady &&
+            std::ranges::count(lease.claim.grants, grant) > 0) {
+            drain(lease);
+        }
+    }
+}
+
+Result<Handout> LeaseBook::open(const Claim& claim, const std::vector<Credential>& credentials,
+                                bool may_create) {
+    drain_abandoned(claim.units);
+    auto found = find_open(claim);
+    if (!found) return found.error();
+    const bool fresh = *found == nullptr;
+    if (fresh) {
+        if (!may_create) {
+            return fail(ESTALE,
+                        "this container's units have gone to a later pod, or its run has "
+                        "ended; recreate the pod");
+        }
+        if (std::ranges::count_if(leases_, [&](const Lease& old) { return lingers(old, claim); }) >=
+            kMaxLingering) {
+            return fail(EAGAIN, "this container keeps ", kMaxLingering,
+                        " closed leases alive; "
+                        "close their fds and unmap their pages");
+        }
+        found = make_ready(claim);
+        if (!found) return found.error();
+        if (auto published = publish(**found); !published) {
+            drain(**found);
+            return published.error();
+        }
+    }
+    Entry& lease = **found;
+    for (const Credential& credential : credentials) {
+        if (credential.grant->share_on(label_.address) == nullptr) continue;
+        if (auto held = place_hold(credential, label_.address, lease.id); !held)
+            return held.error();
+    }
+    return Handout{lease.contents.context, lease.table, fresh};
+}
+
+Result<> LeaseBook::hand_back(const Claim& claim, const ContextPtr& context,
+                              const wire::Table& table, int table_fd) {
+    const wire::TableHeader& header = table.header();
+    const auto lease = std::ranges::find_if(leases_, [&](const Entry& entry) {
+        return entry.state == LeaseState::kOpen && entry.id == header.lease_id &&
+               entry.claim.grants == claim.grants;
+    });
+    if (lease == leases_.end())
+        return fail(ESTALE, "these grants do not hold that lease; open it anew");
+
+    // A holder can forge a table, but only its own container is ever given it.
+    Contents contents{.context = context,
+                      .pd = {header.pd_handle, header.pd_number},
+                      .shared_page = header.shared_page,
+                      .pages = {table.pages().begin(), table.pages().end()},
+                      .vars = {table.vars().begin(), table.vars().end()}};
+    auto has_pd = has_its_pd(contents);
+    if (!has_pd) return has_pd.error();
+    if (!*has_pd) return fail(EINVAL, "that context does not have the lease's PD");
+    if (lease->contents.context) return {};  // a sibling was first
+
+    auto witness = context->witness();
+    if (!witness) return witness.error();
+    // A description of its own, because the pod's could carry locks that must end with the pod.
+    auto own_table = open_file(Text<31>("/proc/self/fd/", table_fd).c_str(), O_RDONLY | O_NONBLOCK);
+    if (!own_table) return own_table.error();
+    lease->contents = std::move(contents);
+    lease->table = std::make_shared<Fd>(std::move(*own_table));
+    lease->has_ended = std::move(*witness);
+    lease->audit = {};
+    return {};
+}
+
+void LeaseBook::settle() {
+    for (Entry& lease : leases_) {
+        if (lease.state == LeaseState::kOpen && !has_holder(lease)) drain(lease);
+    }
+    // Before the refill, so that no lease is forgotten while its pages are still to be fetched.
+    forget_ended();
+    refill(wanted());
+}
+
+void LeaseBook::audit_open_leases() {
+    leases_.remove_if([this](Entry& lease) {
+        if (lease.state != LeaseState::kOpen || !lease.contents.context) return false;
+        auto result = audit(lease.contents, lease.table->get(), quota_for(lease.claim.units));
+        if (result) lease.audit = std::move(*result);
+        return result.code() == EIO;
+    });
+}
+
+LeaseReport LeaseBook::report() const {
+    LeaseReport report{.stocked = stock_.has_value()};
+    report.leases.reserve(leases_.size());
+    for (const Lease& lease : leases_) {
+        report.leases.emplace_back(lease).quota = quota_for(lease.claim.units);
+    }
+    if (stock_) {
+        report.held = stock_->held();
+        report.wanted = wanted();
+        report.wanted_shared_pages = wanted_shared_pages();
+    }
+    return report;
+}
+
+Amount LeaseBook::quota_for(const UnitSet& units) const {
+    const uint32_t vars = count_of(units, pb::UNIT_KIND_VAR);
+    return {count_of(units, pb::UNIT_KIND_TD) + (blueflame_ ? vars : 0), vars};
+}
+
+uint32_t LeaseBook::wanted_shared_pages() const {
+    const size_t all = reservation_.capacity.shared_pages +
+                       std::min<size_t>(reservation_.surplus.size(), kMaxSharedPages);
+    const size_t leased = std::ranges::count_if(
+        leases_, [](const Lease& lease) { return lease.state != LeaseState::kDraining; });
+    return all - std::min(all, leased);
+}
+
+Amount LeaseBook::wanted() const {
+    const Capacity& capacity = reservation_.capacity;
+    UnitSet leased;
+    for (const Lease& lease : leases_) {
+        if (lease.state == LeaseState::kDraining) continue;
+        leased.insert(leased.end(), lease.claim.units.begin(), lease.claim.units.end());
+    }
+    std::erase_if(leased, [this](UnitKey unit) {
+        return !reservation_.advertises(unit) &&
+               !std::ranges::binary_search(reservation_.surplus, unit);
+    });
+    const Amount taken = quota_for(as_set(std::move(leased)));
+    const Amount surplus = quota_for(reservation_.surplus);
+    const uint32_t pages = capacity.td_units + (blueflame_ ? capacity.var_units : 0);
+    return {pages + surplus.pages - taken.pages + wanted_shared_pages(),
+            capacity.var_units + surplus.vars - taken.vars};
+}
+
+bool LeaseBook::has_holder(const Entry& lease) const {
+    return std::ranges::any_of(lease.claim.grants, [&](const GrantPtr& grant) {
+        return is_held(*grant, label_.address, lease.id);
+    });
+}
+
+void LeaseBook::drain_abandoned(const UnitSet& units) {
+    for (Entry& lease : leases_) {
+        if (lease.state == LeaseState::kOpen && occupies(lease, units) && !has_holder(lease)) {
+            drain(lease);
+        }
+    }
+}
+
+void LeaseBook::forget_ended() {
+    leases_.remove_if([](const Entry& lease) {
+        return lease.state == LeaseState::kDraining && (!lease.has_ended || lease.has_ended());
+    });
+}
+
+void LeaseBook::drain(Entry& lease) {
+    enter(lease, LeaseState::kDraining);
+    const Amount goal = wanted();
+    if (lease.contents.context && stock_) {
+        empty(*lease.contents.context, [&](uverbs::Object freed) {
+            if (!stock_) return;
+            Amount next = stock_->held();
+            if (freed == uverbs::Object::kUar && next.pages < goal.pages) ++next.pages;
+            if (freed == uverbs::Object::kVar && next.vars < goal.vars) ++next.vars;
+            refill(next);
+        });
+    }
+    lease.contents = {};
+    lease.table.reset();
+    refill(goal);
+}
+
+void LeaseBook::refill(Amount amount) {
+    // Anything but a shortage means that this context is of no more use. The report shows that the
+    // stock has gone, and the device is opened again.
+    if (stock_ && !stock_->adjust(amount)) stock_.reset();
+}
+
+// Grows the largest ready lease within the claim, so that a container's grants share one context.
+Result<LeaseBook::Entry*> LeaseBook::make_ready(const Claim& claim) {
+    Entry* lease = nullptr;
+    for (Entry& other : leases_) {
+        if (!occupies(other, claim.units)) continue;
+        if (other.state == LeaseState::kOpen) return why_not_free(other, claim);
+        if (std::ranges::includes(claim.units, other.claim.units) &&
+            (lease == nullptr || other.claim.units.size() > lease->claim.units.size())) {
+            lease = &other;
+        }
+    }
+    for (Entry& other : leases_) {
+        if (&other != lease && occupies(other, claim.units)) drain(other);
+    }
+    if (!stock_)
+        return fail(EAGAIN, "the agent has not opened the device; see verbsharectl doctor");
+
+    const bool pages_may_return = std::ranges::any_of(leases_, [](const Entry& other) {
+        return other.state == LeaseState::kDraining && other.has_ended;
+    });
+    if (lease == nullptr) {
+        lease = &leases_.emplace_back();
+        lease->id = new_lease_id();
+        enter(*lease, LeaseState::kReady);
+    }
+    lease->claim = claim;
+    auto filled = fill(lease->contents, nic_, *stock_, quota_for(claim.units));
+    if (filled) return lease;
+    drain(*lease);
+    if (filled.code() == ENOSPC && pages_may_return) {
+        return fail(EAGAIN,
+                    "a process still maps the pages of an earlier lease; end it (see the "
+                    "draining lease in verbsharectl status)");
+    }
+    return filled.error();
+}
+
+Result<> LeaseBook::publish(Entry& lease) {
+    const Contents& contents = lease.contents;
+    // This is also the last check that the device was not reset while the lease was waiting.
+    auto witness = contents.context->witness();
+    if (!witness) return witness.error();
+    auto table = wire::create_table({.lease_id = lease.id,
+                                     .pd_handle = contents.pd.handle,
+                                     .pd_number = contents.pd.number,
+                                     .td_units = count_of(lease.claim.units, pb::UNIT_KIND_TD),
+                                     .numa_node = label_.numa_node,
+                                     .shared_page = contents.shared_page.value_or(wire::Page{}),
+                                     .address = terminated<64>(label_.address),
+                                     .name = terminated<64>(label_.name),
+                                     .node = terminated<32>(label_.node)},
+                                    contents.pages, contents.vars);
+    if (!table) return table.error();
+    lease.has_ended = std::move(*witness);
+    lease.table = std::make_shared<Fd>(std::move(*table));
+    enter(lease, LeaseState::kOpen);
+    return {};
+}
+
+// The container's own live lease, or null.
+Result<LeaseBook::Entry*> LeaseBook::find_open(const Claim& claim) {
+    const auto lease = std::ranges::find_if(leases_, [&](const Entry& entry) {
+        return entry.state == LeaseState::kOpen && entry.contents.context &&
+               entry.claim.grants == claim.grants;
+    });
+    if (lease == leases_.end()) return nullptr;
+    auto has_pd = has_its_pd(lease->contents);
+    if (!has_pd) {
+        leases_.erase(lease);
+        return nullptr;
+    }
+    if (!*has_pd) {
+        return fail(EBUSY,
+                    "a process of this container destroyed the lease's PD; end every "
+                    "process that has the lease open, and the next open gets a fresh one");
+    }
+    return &*lease;
+}
+
+Error LeaseBook::why_not_free(const Entry& lease, const Claim& claim) const {
+    if (lease.claim.grants == claim.grants) {
+        return fail(EAGAIN,
+                    "the agent restarted, and no process of this container has handed the "
+                    "lease back; end those that have it open, or restart the container");
+    }
+    if (std::ranges::find_first_of(lease.claim.grants, claim.grants) != lease.claim.grants.end()) {
+        return fail(EBUSY,
+                    "the lease is open with another set of grants; every process of a "
+                    "container must see the same grant directories");
+    }
+    return fail(EAGAIN, "another container still holds these units on ", label_.address,
+                "; it must end first (see verbsharectl status)");
+}
+
+}  // namespace verbshare

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "agent/discovery/capacity.h"
+#include "agent/leases/nic.h"
+#include "wire/table.h"
+
+namespace verbshare {
+
+struct Amount {
+    uint32_t pages = 0;
+    uint32_t vars = 0;
+
+    bool operator==(const Amount&) const = default;
+};
+
+// The agent's private context, which holds the reserved pages and VARs that are not leased.
+//
+// The kernel cannot move an object between contexts. So a move frees it here and allocates it there
+// at once, and a neighbour that is retrying on a drained NIC can catch it in between.
+class Stock {
+public:
+    Stock(ContextPtr context, const DeviceLimits& limits)
+        : context_(std::move(context)), limits_(limits) {}
+
+    const DeviceLimits& limits() const { return limits_; }
+    Amount held() const { return {static_cast<uint32_t>(pages_.size()), whole_var_pages_}; }
+
+    // Gets as near to `wanted` as the device allows. Running out is no error.
+    Result<> adjust(Amount wanted);
+
+    // These give up once a neighbour has caught `losses` pages, which they count down.
+    Result<wire::Page> move_page(Context& into, uverbs::PageType type, uint32_t& losses);
+    Result<wire::Page> move_var(Context& into, uint32_t& losses);
+
+private:
+    // Where VARs are smaller than a page, mapping one maps its neighbours. So a VAR unit is a page
+    // of which the stock holds every VAR, and a lease gets one of them while the rest stay here.
+    uint64_t page_of(uint32_t var_index) const;
+    bool is_whole(uint64_t page) const;
+    Result<> add_var();
+    Result<> free_var_in(uint64_t page);
+
+    ContextPtr context_;
+    DeviceLimits limits_;
+    std::vector<uint32_t> pages_;                     // handles
+    std::map<uint64_t, std::vector<uint32_t>> vars_;  // handles, by the page that they lie in
+    uint32_t whole_var_pages_ = 0;
+};
+
+}  // namespace verbshare

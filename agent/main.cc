@@ -1,0 +1,86 @@
+#include <cstdio>
+
+#include "agent/agent.h"
+#include "agent/process_setup.h"
+#include "base/host/command_line.h"
+
+namespace verbshare {
+namespace {
+
+struct Options {
+    std::string config;
+    std::string state_dir = kDefaultStateDir;
+    std::string sysfs = "/sys";
+    std::string device_dir = "/dev/infiniband";
+    log::Options log;
+};
+
+void complain(const char* message) {
+    fprintf(stderr, "verbshare-agent: %s\n", message);
+}
+
+// With no slash at the end, so that it has a file name and a parent.
+Path absolute_directory(const std::string& given) {
+    std::error_code ignored;
+    return (std::filesystem::absolute(given, ignored) / "").lexically_normal().parent_path();
+}
+
+// Returns only if the agent cannot start.
+Error serve(const Options& options, Config config) {
+    const StateDir state{absolute_directory(options.state_dir)};
+    auto lock = lock_state_dir(state);
+    if (!lock) return lock.error();
+    adjust_limits();
+    PodFiles pod_files(state, install_prefix());
+    if (auto dropped = drop_capabilities(); !dropped) return dropped.error();
+
+    auto loop = EventLoop::create();
+    if (!loop) return loop.error();
+    if (auto handled = (*loop)->stop_on_signals(); !handled) return handled.error();
+    auto grant_changes = Inotify::create();
+    if (!grant_changes) return grant_changes.error();
+    auto node_changes = Inotify::create();
+    if (!node_changes) return node_changes.error();
+
+    Agent agent(**loop,
+                {std::move(config), state, options.sysfs, absolute_directory(options.device_dir),
+                 std::move(pod_files), std::move(*grant_changes), std::move(*node_changes)});
+    if (auto started = agent.start(); !started) return started.error();
+    (*loop)->run();
+    agent.stop();
+    log::info("agent stopped");
+    // A device's thread may be deep in the driver, so nothing waits for it or is destroyed under
+    // it.
+    std::_Exit(0);
+}
+
+}  // namespace
+}  // namespace verbshare
+
+int main(int argc, char** argv) {
+    using namespace verbshare;
+    Options options;
+    CLI::App app("Reserves the doorbell pages of mlx5 devices, and leases them to containers.",
+                 "verbshare-agent");
+    app.add_option("--config", options.config,
+                   "A YAML file of pools; by default, one of every mlx5 PF");
+    app.add_option("--state-dir", options.state_dir,
+                   "Shared with the plugin, at the same path as on the host")
+        ->capture_default_str();
+    app.add_option("--sysfs", options.sysfs, "Where the host's sysfs is")
+        ->envname("SYSFS_PATH")
+        ->capture_default_str();
+    app.add_option("--device-dir", options.device_dir, "Where the uverbs nodes are")
+        ->capture_default_str();
+    add_log_options(app, options.log);
+    if (const auto status = parse_command_line(app, argc, argv)) return *status;
+    log::configure(options.log);
+
+    LoadedConfig loaded =
+        options.config.empty() ? LoadedConfig{default_config()} : load_config(options.config);
+    for (const std::string& error : loaded.errors) {
+        complain(error.c_str());
+    }
+    if (loaded.errors.empty()) complain(serve(options, std::move(loaded.config)).message.c_str());
+    return kExitFailure;
+}

@@ -1,0 +1,119 @@
+#include "agent/reports/inventory.h"
+
+#include <algorithm>
+#include <ctime>
+
+namespace verbshare {
+namespace {
+
+bool offers(const PoolConfig& pool, pb::UnitKind kind) {
+    return (kind == pb::UNIT_KIND_VAR ? pool.vars : pool.thread_domains) != 0U;
+}
+
+void count_units(Account& account, std::vector<GrantPtr> grants) {
+    const Device& device = *account.device;
+    for (const Lease& lease : device.report().leases) {
+        if (lease.state == LeaseState::kDraining) continue;
+        grants.insert(grants.end(), lease.claim.grants.begin(), lease.claim.grants.end());
+    }
+    const Claim claim = claim_on(device.address(), grants);
+    account.granted = claim.units;
+
+    Health health = assess(device, account.granted);
+    // The kubelet keeps books for each resource name. So it does not know of a run's units, nor of
+    // those that it granted under a name that the config has since changed.
+    for (const GrantPtr& grant : claim.grants) {
+        for (const UnitKey unit : grant->share_on(device.address())->units) {
+            const bool foreign =
+                !grant->run.empty() || grant->resource != account.resources[kind_of(unit)];
+            if (foreign && index_of(unit) < units_of(device.capacity(), kind_of(unit))) {
+                health.unhealthy.push_back(unit);
+            }
+        }
+    }
+    account.unhealthy = as_set(std::move(health.unhealthy));
+    account.fault = std::move(health.fault);
+    if (account.fault.reason().empty()) return;
+    const bool goes_on = account.fault.reason() == device.fault().reason();
+    account.fault.set_since_unix_seconds(goes_on ? device.fault().since_unix_seconds()
+                                                 : std::time(nullptr));
+}
+
+pb::Resource& add_resource(pb::Inventory& inventory, const PoolConfig& pool, pb::UnitKind kind,
+                           const std::string& name) {
+    pb::Resource& resource = *inventory.add_resources();
+    resource.set_name(name);
+    resource.set_pool(pool.name);
+    resource.set_kind(kind);
+    resource.set_placement(pool.placement);
+    resource.set_real_device_node(pool.real_device_node);
+    resource.set_rdma_cm(pool.rdma_cm);
+    resource.mutable_env()->Assign(pool.env.begin(), pool.env.end());
+    resource.mutable_mounts()->Assign(pool.mounts.begin(), pool.mounts.end());
+    return resource;
+}
+
+void add_offer(pb::Resource& resource, const Account& account) {
+    const Assignment& given = account.device->assignment();
+    pb::Offer& offer = *resource.add_offers();
+    offer.set_address(account.device->address());
+    offer.set_units(units_of(account.device->capacity(), resource.kind()));
+    offer.set_numa_node(given.pool->numa_hints ? given.info.numa_node : -1);
+    offer.set_node(given.info.node);
+    if (!account.fault.reason().empty()) *offer.mutable_fault() = account.fault;
+    for (const UnitKey unit : account.unhealthy) {
+        if (kind_of(unit) == resource.kind()) offer.add_unhealthy(index_of(unit));
+    }
+}
+
+}  // namespace
+
+std::vector<Account> draw_up_accounts(const Config& config,
+                                      const std::map<std::string, Device>& devices,
+                                      const std::vector<GrantPtr>& grants_in_use) {
+    std::map<std::string_view, std::vector<GrantPtr>> grants_by_address;
+    for (const GrantPtr& grant : grants_in_use) {
+        for (const Share& share : grant->shares) {
+            grants_by_address[share.address].push_back(grant);
+        }
+    }
+    std::vector<Account> accounts;
+    std::map<const PoolConfig*, uint32_t> ordinals;
+    for (const auto& [address, device] : devices) {
+        Account& account = accounts.emplace_back(Account{.device = &device});
+        if (const PoolConfig* pool = device.assignment().pool) {
+            std::optional<uint32_t> ordinal;
+            if (pool->placement == pb::PLACEMENT_PER_DEVICE) ordinal = ordinals[pool]++;
+            for (const pb::UnitKind kind : kUnitKinds) {
+                if (units_of(device.capacity(), kind) == 0) continue;
+                account.resources[kind] = resource_name(config, *pool, kind, ordinal);
+            }
+        }
+        count_units(account, std::move(grants_by_address[address]));
+    }
+    return accounts;
+}
+
+pb::Inventory make_inventory(const Config& config, const std::vector<Account>& accounts) {
+    pb::Inventory inventory;
+    for (const PoolConfig& pool : config.pools) {
+        for (const pb::UnitKind kind : kUnitKinds) {
+            if (!offers(pool, kind)) continue;
+            pb::Resource* whole_pool = nullptr;
+            if (pool.placement != pb::PLACEMENT_PER_DEVICE) {
+                whole_pool =
+                    &add_resource(inventory, pool, kind, resource_name(config, pool, kind, {}));
+            }
+            for (const Account& account : accounts) {
+                const std::string& name = account.resources[kind];
+                if (account.device->assignment().pool != &pool || name.empty()) continue;
+                add_offer(
+                    whole_pool != nullptr ? *whole_pool : add_resource(inventory, pool, kind, name),
+                    account);
+            }
+        }
+    }
+    return inventory;
+}
+
+}  // namespace verbshare

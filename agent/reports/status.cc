@@ -1,0 +1,113 @@
+#include "agent/reports/status.h"
+
+#include <algorithm>
+
+namespace verbshare {
+namespace {
+
+void describe_device(pb::DeviceStatus& out, const Account& account) {
+    const Device& device = *account.device;
+    const Assignment& given = device.assignment();
+    const DeviceInfo& info = given.info;
+    out.set_address(device.address());
+    out.set_name(info.name);
+    out.set_node(info.node);
+    out.set_firmware(info.firmware);
+    out.set_mlx5(info.mlx5);
+    out.set_function(info.function);
+    out.set_link_type(info.link_type);
+    out.mutable_interfaces()->Assign(info.interfaces.begin(), info.interfaces.end());
+    out.set_numa_node(info.numa_node);
+    out.set_port_active(given.present && device.port_active());
+    out.set_resets(device.resets());
+    if (given.pool != nullptr) out.set_pool(given.pool->name);
+    if (!given.rejection.empty()) out.add_notes(given.rejection);
+    for (const std::string& note : device.capacity().notes) {
+        out.add_notes(note);
+    }
+    if (!account.fault.reason().empty()) *out.mutable_fault() = account.fault;
+    if (const auto& limits = device.limits()) {
+        out.set_pages(usable_pages(*limits));
+        out.set_vars(var_pages(*limits));
+    }
+    out.set_stock_pages(device.report().held.pages);
+    out.set_wanted_pages(device.report().wanted.pages);
+    out.set_stock_vars(device.report().held.vars);
+    out.set_wanted_vars(device.report().wanted.vars);
+}
+
+void describe_units(pb::UnitStatus& out, const Account& account, pb::UnitKind kind) {
+    const uint32_t units = units_of(account.device->capacity(), kind);
+    const auto listed = [&](UnitKey unit) {
+        return kind_of(unit) == kind && index_of(unit) < units;
+    };
+    out.set_resource(account.resources[kind]);
+    out.set_pool(account.device->assignment().pool->name);
+    out.set_device(account.device->address());
+    out.set_units(units);
+    out.set_granted(std::ranges::count_if(account.granted, listed));
+    out.set_unhealthy(std::ranges::count_if(account.unhealthy, [&](UnitKey unit) {
+        return listed(unit) && !std::ranges::binary_search(account.granted, unit);
+    }));
+    out.set_free(units - out.granted() - out.unhealthy());
+}
+
+void describe_lease(pb::LeaseStatus& out, const Lease& lease, const Device& device,
+                    const GrantBook& grants, const PodServer& pods) {
+    const PoolConfig* pool = device.assignment().pool;
+    out.set_id(Text<31>(Hex{lease.id}).c_str());
+    out.set_pool(pool != nullptr ? pool->name : lease.claim.grants.front()->pool);
+    out.set_device(device.address());
+    if (const pb::Container* owner = grants.owner(lease.claim.grants))
+        *out.mutable_container() = *owner;
+    for (const GrantPtr& grant : lease.claim.grants) {
+        out.add_grants(short_name(*grant));
+    }
+    std::sort(out.mutable_grants()->begin(), out.mutable_grants()->end());
+    out.set_state(std::string(name_of(lease.state)));
+    out.set_since_unix_seconds(lease.since_unix_seconds);
+    // A holder with no connection, such as a forked child after a restart, shows only by its hold.
+    if (lease.state == LeaseState::kOpen)
+        out.set_holders(std::max(1U, pods.holders(lease.claim.grants)));
+    out.set_pages_used(lease.audit.used.pages);
+    out.set_page_quota(lease.quota.pages);
+    out.set_vars_used(lease.audit.used.vars);
+    out.set_var_quota(lease.quota.vars);
+    for (const std::string_view finding : lease.audit.findings) {
+        out.add_findings(std::string(finding));
+    }
+}
+
+}  // namespace
+
+std::string short_name(const Grant& grant) {
+    return grant.name.substr(0, grant.run.empty() ? 8 : 12);
+}
+
+pb::Status describe_node(const Config& config, const std::vector<Account>& accounts,
+                         const GrantBook& grants, const PodServer& pods) {
+    pb::Status status;
+    for (const PoolConfig& pool : config.pools) {
+        pb::PoolStatus& summary = *status.add_pools();
+        summary.set_name(pool.name);
+        for (const pb::UnitKind kind : kUnitKinds) {
+            for (const Account& account : accounts) {
+                if (account.device->assignment().pool != &pool) continue;
+                if (kind == pb::UNIT_KIND_TD) summary.set_devices(summary.devices() + 1);
+                if (!account.resources[kind].empty())
+                    describe_units(*status.add_units(), account, kind);
+            }
+        }
+    }
+    for (const Account& account : accounts) {
+        const Device& device = *account.device;
+        if (!device.assignment().present && device.assignment().pool == nullptr) continue;
+        describe_device(*status.add_devices(), account);
+        for (const Lease& lease : device.report().leases) {
+            describe_lease(*status.add_leases(), lease, device, grants, pods);
+        }
+    }
+    return status;
+}
+
+}  // namespace verbshare
