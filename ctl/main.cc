@@ -27,13 +27,15 @@ std::string check_pool(const std::string& text) {
     return name ? "" : config::shown(text) + " is not a pool's resourceName, such as mlx5";
 }
 
-CLI::App* add_run(CLI::App& app, RunOptions& options) {
+CLI::App* add_run(CLI::App& app, RunOptions& options, std::string& state_dir) {
     CLI::App* run = app.add_subcommand("run", "Run a command with units, without Kubernetes");
     run->add_option("--td", options.td_units, "TD units; 1 if neither kind is given")
         ->check(check_units);
     run->add_option("--var", options.var_units, "VAR units")->check(check_units);
     run->add_option("--pool", options.pool, "The pool; by default the first that has room")
         ->check(check_pool);
+    run->prefix_command()->fallthrough(false);
+    run->add_option("--state-dir", state_dir, "The agent's state directory");
     run->footer(
         "The command follows --, as in: verbsharectl run --td 8 -- ./my-test\n"
         "If no agent runs on the state directory, a private one is started for it.");
@@ -41,6 +43,10 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
 }
 
 int start_run(const CLI::App& run, const Options& options, RunOptions& run_options) {
+    if (run.remaining_size() > 0) {
+        return bad_usage("run has no option " + config::shown(run.remaining().front()) +
+                         "; if that is the command, put -- before it");
+    }
     if (run_options.command.empty()) {
         return bad_usage("run needs a command after --, as in: run --td 8 -- ./my-test");
     }
@@ -59,7 +65,7 @@ int run_program(int argc, char** argv) {
     std::string file;
 
     CLI::App app("Looks at and steers the verbshare agent of this node.", "verbsharectl");
-    app.require_subcommand(1)->fallthrough();
+    app.require_subcommand(0, 1)->fallthrough();
     app.add_option("--state-dir", state_dir, "The agent's state directory")->capture_default_str();
     const auto add_report = [&](const char* name, const char* description) {
         CLI::App* command = app.add_subcommand(name, description);
@@ -72,8 +78,8 @@ int run_program(int argc, char** argv) {
     CLI::App* pause = add_report("pause", "Let go of the stock, for driver or firmware work");
     CLI::App* resume = add_report("resume", "Fill the stock again after a pause");
     CLI::App* check = add_report("check-config", "Print a config with its defaults, or its errors");
-    CLI::App* run = add_run(app, run_options);
-    app.add_subcommand("ping", "Succeed if the agent answers");
+    CLI::App* run = add_run(app, run_options, state_dir);
+    CLI::App* probe = app.add_subcommand("ping", "Succeed if the agent answers");
     for (CLI::App* command : {pause, resume}) {
         command->add_option("device", device, "An address or a name; by default all devices")
             ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; });
@@ -95,7 +101,8 @@ int run_program(int argc, char** argv) {
     if (*doctor) return run_doctor(options);
     if (*pause || *resume) return set_paused(options, device, pause->parsed());
     if (*check) return check_config(options, file);
-    return ping(options);
+    if (*probe) return ping(options);
+    return bad_usage("name a command, such as status or doctor; --help lists them");
 }
 
 }  // namespace

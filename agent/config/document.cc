@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 #include <sstream>
 
@@ -179,22 +180,27 @@ private:
     int documents_ = 0;
 };
 
-// The first line that is indented with a tab, or 0.
-int line_with_tab(std::string_view text) {
+// Characters that look like spaces are the causes that a reader cannot see.
+std::optional<Document> invisible_cause(std::string_view text, int last_line) {
+    const bool json = text.starts_with('{');
     std::istringstream lines{std::string(text)};
     std::string line;
-    for (int number = 1; std::getline(lines, line); ++number) {
+    for (int number = 1; number <= last_line && std::getline(lines, line); ++number) {
+        line.erase(std::min(line.find('#'), line.size()));
         const size_t start = line.find_first_not_of(" \t\r");
-        if (start != std::string::npos && line.find('\t') < start) return number;
+        if (!json && start != std::string::npos && line.find('\t') < start) {
+            return Document{nullptr, number, "indented with a tab, which YAML forbids; use spaces"};
+        }
+        if (line.find("\u00a0") != std::string::npos) {
+            return Document{nullptr, number, "has a no-break space; type a plain one"};
+        }
     }
-    return 0;
+    return std::nullopt;
 }
 
 Document syntax_error(std::string_view text, const YAML::Exception& error) {
     const int line = line_of(error.mark);
-    if (const int tab = line_with_tab(text); tab != 0 && tab <= line && text.front() != '{') {
-        return {nullptr, tab, "indented with a tab, which YAML forbids; use spaces"};
-    }
+    if (auto refusal = invisible_cause(text, line)) return *refusal;
     // yaml-cpp quotes the offending bytes as they are.
     std::string cause = error.msg.substr(0, 120);
     std::ranges::replace_if(
@@ -208,7 +214,10 @@ Document syntax_error(std::string_view text, const YAML::Exception& error) {
 }  // namespace
 
 Document parse_document(std::string_view text) {
-    std::istringstream stream{std::string(text)};
+    // YAML allows a bare CR to end lines. To yaml-cpp, a first comment would be the whole file.
+    std::string lines(text);
+    if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
+    std::istringstream stream(lines);
     TreeBuilder builder;
     try {
         YAML::Parser parser(stream);
@@ -217,7 +226,7 @@ Document parse_document(std::string_view text) {
     } catch (const Refusal& refusal) {
         return {nullptr, refusal.line, refusal.message};
     } catch (const YAML::Exception& error) {
-        return syntax_error(text, error);
+        return syntax_error(lines, error);
     }
     return {builder.root()};
 }

@@ -1,0 +1,1 @@
+verbshare_test(config_tests LABEL unit LIBRARIES verbshare_config)

@@ -1,0 +1,1 @@
+verbshare_test(ctl_tests LABEL unit LIBRARIES verbshare_ctl)

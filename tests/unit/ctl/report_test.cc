@@ -1,0 +1,170 @@
+#include "ctl/report.h"
+
+#include <google/protobuf/text_format.h>
+#include <google/protobuf/util/json_util.h>
+#include <gtest/gtest.h>
+
+#include "ctl/doctor.h"
+#include "ctl/render.h"
+
+namespace verbshare::ctl {
+namespace {
+
+constexpr int64_t kNow = 1800000000;
+
+// A healthy node of one device, with `changes` merged in.
+pb::Status node(const std::string& changes = "") {
+    pb::Status status;
+    EXPECT_TRUE(google::protobuf::TextFormat::MergeFromString(R"(
+        version: "1.2.3" ready: true plugin_connected: true registered: "rdma/roce-td"
+        memlock_bytes: -1 pools {name: "roce" devices: 1}
+        devices {address: "0000:3b:00.0" name: "mlx5_bond_0" node: "uverbs0" mlx5: true
+                 pool: "roce" port_active: true stock_pages: 440 wanted_pages: 440}
+        units {resource: "rdma/roce-td" pool: "roce" device: "0000:3b:00.0"
+               units: 256 granted: 72 free: 184})" + changes,
+                                                              &status));
+    return status;
+}
+
+std::string faulty(const std::string& reason, const std::string& message) {
+    return R"(devices {address: "0000:af:00.0" name: "mlx5_1" node: "uverbs1" mlx5: true
+                       pool: "roce" fault {since_unix_seconds: 1799999280 reason: ")" +
+           reason + "\" message: \"" + message + "\"}}";
+}
+
+// The checks that did not pass, as "result name".
+std::string trouble(const Result<pb::Status>& status, bool in_cluster = true) {
+    const report::Doctor doctor = diagnose(status, {kNow, in_cluster});
+    std::string found;
+    for (const report::Check& check : doctor.checks()) {
+        if (check.result() == "ok") continue;
+        EXPECT_NE(check.fix(), "") << check.message();
+        found += (found.empty() ? "" : ", ") + check.result() + " " + check.name();
+    }
+    EXPECT_EQ(doctor.ok(), found.find("fail") == std::string::npos);
+    return found;
+}
+
+TEST(Report, StatusHasATableOfResourcesAndOneOfLeases) {
+    const pb::Status status = node(faulty("port_down", "the port is down; check the cable") + R"(
+        units {resource: "rdma/roce-td" device: "0000:af:00.0" units: 256 unhealthy: 256}
+        leases {container {namespace: "ml" pod: "bench-4" name: "main"} device: "0000:3b:00.0"
+                state: "open" holders: 2 pages_used: 10 page_quota: 8 findings: "over-use"}
+        leases {id: "5f2c" device: "0000:3b:00.0" state: "ready" page_quota: 64})");
+    EXPECT_EQ(render(status_report(status), kNow),
+              "RESOURCE      DEVICE        NAME         UNITS  GRANTED  FREE  HEALTH\n"
+              "rdma/roce-td  0000:3b:00.0  mlx5_bond_0    256       72   184  ok\n"
+              "rdma/roce-td  0000:af:00.0  mlx5_1         256        0     0  port down, 12m\n"
+              "\n"
+              "CONTAINER        DEVICE        STATE  HOLDERS  PAGES  VARS  NOTE\n"
+              "ml/bench-4/main  0000:3b:00.0  open         2   10/8   0/0  over-use\n"
+              "(5f2c)           0000:3b:00.0  ready        0   0/64   0/0\n"
+              "\n"
+              "0000:af:00.0: the port is down; check the cable\n");
+}
+
+TEST(Report, NoTextFromAPodOrSysfsReachesATerminalRaw) {
+    const std::string nasty = "\x1b[2J\r\nforged\x7f\u009b\u202e";
+    pb::Status status = node(faulty("unusable", "x"));
+    status.add_problems(nasty);
+    status.add_pools()->set_name(nasty);
+    pb::DeviceStatus& device = *status.mutable_devices(1);
+    device.set_name(nasty);
+    device.add_interfaces(nasty);
+    device.add_notes(nasty);
+    device.mutable_fault()->set_message(nasty + "; " + nasty);
+    pb::LeaseStatus& lease = *status.add_leases();
+    lease.mutable_container()->set_pod(nasty);
+    lease.add_findings(nasty);
+    status.mutable_devices(0)->mutable_fault()->set_reason("paused");
+
+    const std::string json = to_json(status_report(status));
+    for (const std::string& text :
+         {render(status_report(status), kNow), render(devices_report(status), kNow),
+          render(pause_report(status, ""), kNow), render(diagnose(status, {kNow}), kNow), json}) {
+        EXPECT_NE(text.find("forged"), std::string::npos);
+        EXPECT_EQ(text.find("\nforged"), std::string::npos) << text;
+        EXPECT_TRUE(std::ranges::all_of(text, [](char c) {
+            return c == '\n' || (c >= ' ' && c <= '~');
+        })) << text;
+    }
+    report::Status parsed;
+    ASSERT_TRUE(google::protobuf::util::JsonStringToMessage(json, &parsed).ok());
+    EXPECT_EQ(parsed.leases(0).pod(), nasty);
+}
+
+TEST(Report, TheNamesInJsonStayAsReleased) {
+    std::string json = to_json(status_report(node(faulty("paused", "m") + "leases {}")));
+    std::erase_if(json, [](char c) { return c == ' ' || c == '\n'; });
+    for (const char* part :
+         {R"({"version":"1.2.3","ready":true,"pools":[{"name":"roce","devices":1}],"resources":[{)"
+          R"("resource":"rdma/roce-td","pool":"roce","device":"0000:3b:00.0","units":256,)"
+          R"("granted":72,"free":184,"unhealthy":0,"registered":true)",
+          R"("leases":[{"id":"","pool":"","device":"","namespace":"","pod":"","container":"",)"
+          R"("state":"","since":"","holders":0,"pagesUsed":0,"pageQuota":0,"varsUsed":0,)"
+          R"("varQuota":0,"findings":[])",
+          R"("devices":[{"address":"0000:3b:00.0","name":"mlx5_bond_0","node":"uverbs0",)"
+          R"("firmware":"","mlx5":true,"function":"","linkType":"","interfaces":[],"numaNode":0,)"
+          R"("portActive":true,"pool":"roce","notes":[],"resets":0,"pages":0,"vars":0,)"
+          R"("stock":{"pages":440,"wantedPages":440,"vars":0,"wantedVars":0)",
+          R"("fault":{"reason":"paused","message":"m","since":"2027-01-15T07:48:00Z")",
+          R"("problems":[])"}) {
+        EXPECT_NE(json.find(part), std::string::npos) << part << "\nis not in\n" << json;
+    }
+}
+
+TEST(Doctor, AHealthyNodePassesEveryCheck) {
+    EXPECT_EQ(render(diagnose(node(), {kNow, true}), kNow),
+              "ok    agent     version 1.2.3 answers\n"
+              "ok    driver    1 mlx5 device\n"
+              "ok    nodes     the agent has opened 1 device\n"
+              "ok    devx      works on 1 device\n"
+              "ok    ports     1 port active\n"
+              "ok    netns     shared RDMA netns mode\n"
+              "ok    pools     1 pool with 1 device\n"
+              "ok    stock     440 pages and 0 VARs in reserve\n"
+              "ok    leases    0 leases\n"
+              "ok    kubelet   1 resource registered\n"
+              "ok    memlock   unlimited\n");
+}
+
+TEST(Doctor, EachTroubleIsFoundByItsOwnCheckAndHasAFix) {
+    const std::vector<std::pair<std::string, std::string>> cases{
+        {faulty("absent", "gone; see dmesg"), "fail driver"},
+        {faulty("firmware_hung", "hung; reset it"), "fail driver"},
+        {faulty("unusable", "cannot open /dev/infiniband/uverbs1; mount it"), "fail nodes"},
+        {faulty("unusable", "no DEVX; update the firmware"), "fail devx"},
+        {faulty("port_down", "down; plug it in"), "fail ports"},
+        {faulty("stock_short", "short; stop the neighbour"), "fail stock"},
+        {faulty("paused", "paused; resume"), "fail stock"},
+        {"devices {address: 'a' pool: 'roce'}", "warn ports"},
+        {"devices {address: 'a' notes: 'not an mlx5 device'}", ""},
+        {"exclusive_netns: true", "fail netns"},
+        {"problems: 'a state file is torn; remove it'", "fail agent"},
+        {"ready: false", "warn agent"},
+        {"pools {name: 'ib'}", "warn pools"},
+        {"units {resource: 'rdma/roce-var'}", "fail kubelet"},
+        {"plugin_connected: false", "fail kubelet"},
+        {"memlock_bytes: 8388608", "fail memlock"},
+        {"memlock_bytes: 1073741824", "warn memlock"},
+        {"leases {findings: 'over-use'}", "warn leases"},
+        {"leases {state: 'draining' since_unix_seconds: 1799999000}", "warn leases"},
+        {"leases {state: 'draining' since_unix_seconds: 1799999999}", ""},
+    };
+    for (const auto& [changes, expected] : cases) {
+        EXPECT_EQ(trouble(node(changes)), expected) << changes;
+    }
+    EXPECT_EQ(trouble(node("plugin_connected: false"), false), "warn kubelet");
+    EXPECT_EQ(trouble(fail(ECONNREFUSED, "no agent; start one")), "fail agent");
+}
+
+TEST(Doctor, WithNoDeviceNothingIsVouchedFor) {
+    pb::Status status = node("problems: 'mlx5_ib is not loaded; load it'");
+    status.clear_devices();
+    status.mutable_pools(0)->set_devices(0);
+    EXPECT_EQ(trouble(status), "fail driver, fail pools");
+    EXPECT_EQ(render(diagnose(status, {kNow}), kNow).find("devx"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace verbshare::ctl

@@ -1,0 +1,1 @@
+verbshare_test(discovery_tests LABEL unit LIBRARIES verbshare_discovery)

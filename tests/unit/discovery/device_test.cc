@@ -1,0 +1,273 @@
+#include "agent/discovery/device.h"
+
+#include <random>
+#include <set>
+
+#include "agent/discovery/selection.h"
+#include "tests/support/checks.h"
+#include "tests/support/temp_dir.h"
+
+namespace verbshare {
+namespace {
+
+using Words = std::vector<std::string>;
+
+// Laid out as Linux does it.
+class SysfsTree : public testing::Test {
+protected:
+    SysfsTree() { root_.write("class/net/lo/mtu", "65536\n"); }
+
+    void link(const Path& from, const Path& to) {
+        std::filesystem::create_directories((root_ / from).parent_path());
+        std::filesystem::create_symlink(to.lexically_relative(from.parent_path()), root_ / from);
+    }
+
+    Path pci(const std::string& address, const std::string& driver = "mlx5_core",
+             const std::string& vendor = "0x15b3") {
+        Path function = "devices/pci0000:00" / Path(address);
+        root_.write(function / "vendor", vendor + "\n");
+        root_.write(function / "device", "0x1021\n");
+        root_.write(function / "class", "0x020000\n");
+        root_.write(function / "numa_node", "1\n");
+        root_.write(function / "resource", "0x000038007c000000 0x000038007dffffff 0x14220c\n0x0\n");
+        if (!driver.empty()) link(function / "driver", "bus/pci/drivers" / Path(driver));
+        link("bus/pci/devices" / Path(address), function);
+        return function;
+    }
+
+    Path rdma(const Path& function, const std::string& name, const std::string& node) {
+        Path ibdev = function / "infiniband" / name;
+        root_.write(ibdev / "fw_ver", "28.39.1002\n");
+        root_.write(ibdev / "ports/1/state", "4: ACTIVE\n");
+        root_.write(ibdev / "ports/1/link_layer", "Ethernet\n");
+        if (function != "devices/virtual") link(ibdev / "device", function);
+        link("class/infiniband" / Path(name), ibdev);
+        if (!node.empty())
+            root_.write("class/infiniband_verbs" / Path(node) / "ibdev", name + "\n");
+        return ibdev;
+    }
+
+    // A PF under a bond in switchdev mode, with a VF and an SF, and two devices of other makers.
+    void build_node() {
+        const Path pf = pci("0000:3b:00.0");
+        rdma(pf, "mlx5_bond_0", "uverbs7");
+        root_.write(pf / "net/p0/phys_port_name", "p0\n");
+        root_.write(pf / "net/eth9/phys_port_name", "pf0vf12\n");
+        root_.write("devices/virtual/net/bond0/bonding/mode", "802.3ad 4\n");
+        link(pf / "net/p0/master", "devices/virtual/net/bond0");
+
+        const Path vf = pci("0000:3b:01.6");
+        root_.write(vf / "device", "0x101e\n");
+        root_.write(vf / "numa_node", "-1\n");
+        root_.write(rdma(vf, "mlx5_1", "uverbs1") / "ports/1/link_layer", "InfiniBand\n");
+        link(vf / "physfn", pf);
+        link(pf / "virtfn12", vf);
+
+        root_.write(pf / "mlx5_core.sf.2/sfnum", "88\n");
+        root_.write(pf / "mlx5_core.sf.2/net/enp59s0f0s88/mtu", "1500\n");
+        rdma(pf / "mlx5_core.sf.2", "mlx5_2", "uverbs2");
+
+        rdma(pci("0000:af:00.0", "ice", "0x8086"), "irdma0", "uverbs3");
+        rdma("devices/virtual", "rxe0", "uverbs4");
+    }
+
+    std::vector<DeviceInfo> scan() const { return scan_devices(root_.path()); }
+    std::string problem() const { return driver_problem(root_.path()).value_or("none"); }
+
+    // The names of the devices that these selectors take.
+    Words selected(const std::string& selectors) const {
+        const LoadedConfig loaded =
+            parse_config("pools: {resourceName: a, selectors: {" + selectors + "}}", "f");
+        EXPECT_EQ(loaded.errors, Words{});
+        Words names;
+        for (const DeviceInfo& device : scan()) {
+            const Selection selection = select_pool(loaded.config, device);
+            EXPECT_EQ(selection.reason.empty(), selection.pool != nullptr);
+            if (selection.pool != nullptr) names.push_back(device.name);
+        }
+        return names;
+    }
+
+    test::TempDir root_;
+};
+
+TEST_F(SysfsTree, EachKindOfFunctionIsDescribed) {
+    build_node();
+    const std::vector<DeviceInfo> devices = scan();
+    ASSERT_EQ(devices.size(), 5U);
+    EXPECT_EQ(devices[0], (DeviceInfo{"0000:3b:00.0",
+                                      "mlx5_bond_0",
+                                      "uverbs7",
+                                      "28.39.1002",
+                                      true,
+                                      "pf",
+                                      "",
+                                      "ether",
+                                      {"bond0", "p0"},
+                                      1,
+                                      true,
+                                      32 << 20,
+                                      "15b3",
+                                      "1021",
+                                      "mlx5_core"}));
+    EXPECT_EQ(devices[1], (DeviceInfo{"0000:3b:00.0-sf88",
+                                      "mlx5_2",
+                                      "uverbs2",
+                                      "28.39.1002",
+                                      true,
+                                      "sf",
+                                      "0000:3b:00.0",
+                                      "ether",
+                                      {"enp59s0f0s88"},
+                                      1,
+                                      true,
+                                      0,
+                                      "15b3",
+                                      "1021",
+                                      "mlx5_core",
+                                      {"bond0", "p0"},
+                                      88}));
+    EXPECT_EQ(devices[2], (DeviceInfo{"0000:3b:01.6",
+                                      "mlx5_1",
+                                      "uverbs1",
+                                      "28.39.1002",
+                                      true,
+                                      "vf",
+                                      "0000:3b:00.0",
+                                      "infiniband",
+                                      {},
+                                      -1,
+                                      true,
+                                      32 << 20,
+                                      "15b3",
+                                      "101e",
+                                      "mlx5_core",
+                                      {"bond0", "p0"},
+                                      12}));
+    EXPECT_EQ(devices[3].driver, "ice");
+    EXPECT_EQ(devices[4].address, "rxe0");
+    EXPECT_FALSE(devices[3].mlx5 || devices[4].mlx5);
+}
+
+TEST_F(SysfsTree, SelectorsAreOrInsideAKeyAndAndAcrossKeys) {
+    build_node();
+    const std::string any = "functionTypes: [pf, vf, sf], ";
+    const Words all{"mlx5_bond_0", "mlx5_2", "mlx5_1"};
+    EXPECT_EQ(selected(""), Words{"mlx5_bond_0"});
+    EXPECT_EQ(selected(any + "vendors: [8086, 15b3], drivers: [ice, mlx5_core]"), all);
+    EXPECT_EQ(selected(any + "vendors: 8086"), Words{});
+    EXPECT_EQ(selected(any + "drivers: ice"), Words{});
+    EXPECT_EQ(selected(any + "deviceIDs: 1021"), (Words{"mlx5_bond_0", "mlx5_2"}));
+    EXPECT_EQ(selected(any + "deviceIDs: 1021, linkTypes: infiniband"), Words{});
+    EXPECT_EQ(selected(any + "linkTypes: infiniband"), Words{"mlx5_1"});
+    EXPECT_EQ(selected(any + "ifNames: bond0"), Words{"mlx5_bond_0"});
+    EXPECT_EQ(selected(any + "ifNames: eth9"), Words{});
+    EXPECT_EQ(selected(any + "pciAddresses: '3b:00.0'"), (Words{"mlx5_bond_0", "mlx5_2"}));
+    EXPECT_EQ(selected(any + "pfNames: p0"), all);
+    EXPECT_EQ(selected(any + "pfNames: 'p0#0-12'"), Words{"mlx5_1"});
+    EXPECT_EQ(selected(any + "pfNames: ['p1', 'p0#0-11,13-88']"), Words{"mlx5_2"});
+}
+
+TEST_F(SysfsTree, ADeviceJoinsTheFirstPoolOrIsToldWhatRejectedItInEach) {
+    build_node();
+    const Config config = parse_config(R"(pools:
+- {resourceName: a, selectors: {ifNames: [p0, p1]}}
+- {resourceName: b, selectors: {functionTypes: [pf, vf], pfNames: ["p0#0-3", bond1]}}
+- {resourceName: c})",
+                                       "f")
+                              .config;
+    const std::vector<DeviceInfo> devices = scan();
+    EXPECT_EQ(select_pool(config, devices[0]).pool, &config.pools.at(0));
+    EXPECT_EQ(select_pool(config, devices[2]).reason,
+              "pool a: functionTypes is [pf], and the device has vf; "
+              "pool b: pfNames is [p0#0-3, bond1], and the device has bond0#12, p0#12; "
+              "pool c: functionTypes is [pf], and the device has vf");
+    EXPECT_EQ(select_pool(config, devices[3]).reason, "not an mlx5 device: its driver is ice");
+}
+
+TEST_F(SysfsTree, ASubDeviceDoesNotRepeatItsFunctionsAddress) {
+    const Path pf = pci("0000:3b:00.0");
+    rdma(pf, "a_smi", "");
+    rdma(pf, "mlx5_0", "uverbs0");
+    ASSERT_EQ(scan().size(), 1U);
+    EXPECT_EQ(scan()[0].name, "mlx5_0");
+}
+
+TEST_F(SysfsTree, NamesAreMadePrintableAndNodesAreOnlyEverUverbs) {
+    const Path pf = pci("0000:3b:00.0");
+    root_.write(rdma(pf, "a\x1b\xff", "uverbs0.x") / "fw_ver", "\x07\n");
+    root_.write(pf / "net/e\x9b/mtu", "1\n");
+    const DeviceInfo device = scan().at(0);
+    EXPECT_EQ(device.name + device.firmware + device.interfaces.at(0) + device.node, "a???e?");
+}
+
+TEST_F(SysfsTree, ThePortIsReadAfreshEvenAfterARename) {
+    const Path ibdev = rdma(pci("0000:3b:00.0"), "mlx5_0", "uverbs0");
+    const DeviceInfo device = scan().at(0);
+    root_.write(ibdev / "ports/1/state", "2: INIT\n");
+    EXPECT_FALSE(read_port_active(root_.path(), device));
+    root_.write(ibdev / "ports/1/state", "4: ACTIVE\n");
+    std::filesystem::rename(root_ / "class/infiniband/mlx5_0", root_ / "class/infiniband/ibp59s0");
+    root_.write("class/infiniband_verbs/uverbs0/ibdev", "ibp59s0\n");
+    EXPECT_TRUE(read_port_active(root_.path(), device));
+}
+
+TEST_F(SysfsTree, NetnsModeIsSharedUnlessTheModuleSaysNot) {
+    EXPECT_FALSE(exclusive_netns_mode(root_.path()));
+    root_.write("module/ib_core/parameters/netns_mode", "Y\n");
+    EXPECT_FALSE(exclusive_netns_mode(root_.path()));
+    root_.write("module/ib_core/parameters/netns_mode", "N\n");
+    EXPECT_TRUE(exclusive_netns_mode(root_.path()));
+}
+
+TEST_F(SysfsTree, EachMissingLayerOfTheDriverIsNamed) {
+    const auto expect = [&](const char* part) {
+        EXPECT_NE(problem().find(part), std::string::npos) << problem();
+    };
+    EXPECT_NE(driver_problem(root_ / "absent").value_or("").find("--sysfs"), std::string::npos);
+    rdma(pci("0000:af:00.0", "ice", "0x8086"), "irdma0", "uverbs3");
+    root_.write(pci("0000:01:00.0", "pcieport") / "class", "0x060400\n");
+    expect("no mlx5 NIC");
+    pci("0000:02:00.0", "vfio-pci");
+    expect("0000:02:00.0 is driven by vfio-pci");
+    const Path nic = pci("0000:3b:00.0", "");
+    expect("0000:3b:00.0 has no driver");
+    link(nic / "driver", "bus/pci/drivers/mlx5_core");
+    expect("mlx5_ib is not loaded");
+    root_.write("module/mlx5_ib/refcnt", "0\n");
+    expect("enable_roce");
+    rdma(nic, "mlx5_0", "");
+    expect("modprobe ib_uverbs");
+    EXPECT_EQ(selected(""), Words{});
+    root_.write("class/infiniband_verbs/uverbs0/ibdev", "mlx5_0\n");
+    expect("none");
+}
+
+TEST_F(SysfsTree, WhateverVanishesNoDeviceTakesAnothersAddressOrNode) {
+    std::mt19937 random(test::seed());
+    for (int round = 0; round < test::rounds(5, 300); ++round) {
+        build_node();
+        std::map<std::string, DeviceInfo> whole;
+        for (const DeviceInfo& device : scan()) {
+            whole[device.name] = device;
+        }
+        std::vector<Path> files;
+        for (const auto& entry : std::filesystem::recursive_directory_iterator(root_.path())) {
+            if (entry.is_symlink() || !entry.is_directory()) files.push_back(entry.path());
+        }
+        std::ranges::sort(files);
+        std::ranges::shuffle(files, random);
+        for (const Path& file : files) {
+            std::filesystem::remove(file);
+            for (const DeviceInfo& device : scan()) {
+                const DeviceInfo& was = whole.at(device.name);
+                ASSERT_TRUE(!device.mlx5 || (was.mlx5 && device.address == was.address)) << file;
+                ASSERT_TRUE(device.node.empty() || device.node == was.node) << file;
+            }
+        }
+        ASSERT_TRUE(scan().empty());
+    }
+}
+
+}  // namespace
+}  // namespace verbshare
