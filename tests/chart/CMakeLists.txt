@@ -1,0 +1,3 @@
+add_test(NAME chart COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/../support/run-pytest ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(chart PROPERTIES LABELS chart SKIP_RETURN_CODE 77 TIMEOUT 600
+                     ENVIRONMENT VERBSHARE_BUILD=${PROJECT_BINARY_DIR})

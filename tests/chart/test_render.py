@@ -1,0 +1,136 @@
+"""What the chart puts on a cluster."""
+
+import os
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from chart import (CHART, EVERYTHING, SOURCE, Object, by_name, helm, helm_directory, pod_template,
+                   render, render_text)
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
+def test_lint_finds_nothing(values: Object) -> None:
+    result = helm("lint", "--strict", values=values)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_renders_are_stable_and_have_no_hooks() -> None:
+    renders = {render_text(EVERYTHING) for _ in range(5)}
+    assert len(renders) == 1
+    assert "helm.sh/hook" not in renders.pop()
+
+
+def test_plain_manifests_are_the_charts() -> None:
+    path = f"{helm_directory()}:{os.environ['PATH']}"
+    fresh = subprocess.check_output(SOURCE / "deploy/render-manifests", env={"PATH": path}, text=True)
+    kept = (SOURCE / "deploy/verbshare.yaml").read_text()
+    assert kept == fresh, "run deploy/render-manifests >deploy/verbshare.yaml"
+
+
+def test_chart_and_examples_have_the_projects_version() -> None:
+    [version] = re.findall(r"project\(verbshare VERSION (\S+)", (SOURCE / "CMakeLists.txt").read_text())
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert (chart["version"], chart["appVersion"]) == (version, version)
+    examples = "".join(path.read_text() for path in SOURCE.glob("deploy/examples/*"))
+    assert set(re.findall(r"localhost/verbshare:(\S+)", examples)) == {version}
+
+
+def test_by_default_there_is_one_daemonset_with_no_host_namespace_or_api_access() -> None:
+    assert set(render({})) == {"ConfigMap/verbshare", "DaemonSet/verbshare"}
+    pod = pod_template({})["spec"]
+    assert not {"hostNetwork", "hostPID", "hostIPC", "serviceAccountName"} & set(pod)
+    assert pod["automountServiceAccountToken"] is False
+
+
+def privileged_containers(values: Object) -> list[str]:
+    return [container["name"]
+            for each in render(values).values() if each["kind"] == "DaemonSet"
+            for container in each["spec"]["template"]["spec"]["containers"]
+            if container["securityContext"].get("privileged")]
+
+
+def test_only_an_agent_with_real_nics_is_privileged() -> None:
+    assert privileged_containers({}) == ["agent"]
+    assert privileged_containers(EVERYTHING) == []
+
+
+def test_the_agent_can_write_only_its_state() -> None:
+    agent = by_name(pod_template({})["spec"]["containers"])["agent"]
+    assert agent["securityContext"]["readOnlyRootFilesystem"]
+    assert [mount["name"] for mount in agent["volumeMounts"] if not mount.get("readOnly")] == ["state"]
+
+
+def test_a_change_of_config_rolls_the_pods() -> None:
+    def template(units: int) -> object:
+        return pod_template({"config": {"pools": [{"resourceName": "a", "threadDomains": units}]}})
+
+    assert template(8) == template(8)
+    assert template(8) != template(9)
+
+
+def test_an_upgrade_leaves_the_simulator_alone() -> None:
+    before = render(EVERYTHING)["DaemonSet/verbshare-simulator"]
+    after = render(EVERYTHING | {"config": {"resourcePrefix": "example.com"}})
+    assert after["DaemonSet/verbshare-simulator"] == before
+    assert before["spec"]["updateStrategy"] == {"type": "OnDelete"}
+
+
+def test_a_moved_kubelet_root_moves_only_pod_resources() -> None:
+    pod = pod_template({"paths": {"podResources": "/data/kubelet/pod-resources"}})["spec"]
+    volumes = by_name(pod["volumes"])
+    assert volumes["pod-resources"]["hostPath"]["path"] == "/data/kubelet/pod-resources"
+    assert volumes["device-plugins"]["hostPath"]["path"] == "/var/lib/kubelet/device-plugins"
+
+
+def test_the_state_has_the_hosts_path_in_both_containers() -> None:
+    pod = pod_template({"paths": {"state": "/data/state"}})["spec"]
+    assert by_name(pod["volumes"])["state"]["hostPath"]["path"] == "/data/state"
+    for container in pod["containers"]:
+        assert by_name(container["volumeMounts"])["state"]["mountPath"] == "/data/state"
+        assert "--state-dir=/data/state" in container["command"]
+    assert "--state-dir=/data/state" in pod["containers"][0]["livenessProbe"]["exec"]["command"]
+
+
+def test_the_simulator_joins_every_pool_and_keeps_its_settings() -> None:
+    own = {"env": {"A": "b"}, "mounts": [{"hostPath": "/a", "containerPath": "/b"}]}
+    pools = [{"resourceName": "a", "container": own}, {"resourceName": "b"}]
+    text = render(EVERYTHING | {"config": {"pools": pools}})["ConfigMap/verbshare"]["data"]["config.yaml"]
+    first, second = (pool["container"] for pool in yaml.safe_load(text)["pools"])
+    assert [mount["hostPath"] for mount in second["mounts"]] == [
+        "/var/lib/verbshare-sim/lib", "/var/lib/verbshare-sim/sys"]
+    assert first["env"] == {"A": "b"} | second["env"]
+    assert first["mounts"] == [{"hostPath": "/a", "containerPath": "/b"}, *second["mounts"]]
+
+
+def test_a_digest_takes_the_place_of_the_tag() -> None:
+    digest = "sha256:" + "0" * 64
+    pod = pod_template({"image": {"repository": "example.com/v", "tag": "1", "digest": digest}})["spec"]
+    assert {container["image"] for container in pod["containers"]} == {f"example.com/v@{digest}"}
+
+
+def test_users_labels_cannot_break_the_selector_and_stay_text() -> None:
+    odd = "a: b\n{{ .Values }}"
+    values = {"podLabels": {"app.kubernetes.io/component": "x", "n": "1"}, "podAnnotations": {"a": odd}}
+    spec = render(values)["DaemonSet/verbshare"]["spec"]
+    assert spec["template"]["metadata"]["labels"] == spec["selector"]["matchLabels"] | {"n": "1"}
+    assert spec["template"]["metadata"]["annotations"]["a"] == odd
+
+
+def test_the_longest_release_name_gives_valid_and_distinct_names() -> None:
+    names = [key.split("/")[1] for key in render(EVERYTHING, "r" * 53)]
+    assert len(names) == len(render(EVERYTHING))
+    assert max(map(len, names)) <= 63
+
+
+def test_optional_values_can_be_removed() -> None:
+    gone = ("config", "nodeSelector", "affinity", "tolerations", "priorityClassName", "podLabels",
+            "podAnnotations")
+    assert not set(gone) & set(pod_template(dict.fromkeys(gone))["spec"])
+
+
+def test_on_delete_drops_the_default_rolling_update() -> None:
+    daemonset = render({"updateStrategy": {"type": "OnDelete"}})["DaemonSet/verbshare"]
+    assert daemonset["spec"]["updateStrategy"] == {"type": "OnDelete"}
