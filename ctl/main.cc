@@ -66,7 +66,9 @@ int run_program(int argc, char** argv) {
 
     CLI::App app("Looks at and steers the verbshare agent of this node.", "verbsharectl");
     app.require_subcommand(0, 1)->fallthrough();
-    app.add_option("--state-dir", state_dir, "The agent's state directory")->capture_default_str();
+    app.add_option("--state-dir", state_dir, "The agent's state directory")
+        ->envname("VERBSHARE_STATE_DIR")
+        ->capture_default_str();
     const auto add_report = [&](const char* name, const char* description) {
         CLI::App* command = app.add_subcommand(name, description);
         command->add_flag("--json", options.json, "Print JSON");
