@@ -14,6 +14,8 @@ using Counts = std::map<std::string, int64_t>;
 
 // The first number of each `name number ...` line.
 Counts parse_counts(const std::string& text);
+// The same without `refused`, which only grows, so that books can be compared with a baseline.
+Counts parse_books(const std::string& text);
 
 // An mlx5 device that this process sees: under verbshare-sim, in mlx5-vm, or a card.
 class Nic {

@@ -48,11 +48,12 @@ public:
     // Firmware commands so far: total, ALLOC_UAR, ...
     Counts commands(const std::string& device) const;
     // System calls on the device so far: total, open, mmap, get-context, alloc-uar, reg-mr, ...
+    // Also `stalled`, the number that a hang is holding up now.
     Counts calls(const std::string& device) const;
 
 private:
     void serve(const std::vector<std::string>& options);
-    std::string control(const std::string& verb, const std::vector<std::string>& arguments) const;
+    std::string control(const std::vector<std::string>& words) const;
 
     TempDir directory_;
     std::unique_ptr<Process> daemon_;
