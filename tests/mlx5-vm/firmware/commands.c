@@ -1,0 +1,223 @@
+// Command dispatch, and the commands that create, change and destroy objects.
+#include <string.h>
+
+#include "events.h"
+#include "memory.h"
+
+static const struct {
+    uint16_t create;
+    uint16_t destroy;
+    size_t size;  // Of the creating command's fixed part.
+} lifecycles[KINDS] = {
+    [UCTX] = {MLX5_CMD_OP_CREATE_UCTX, MLX5_CMD_OP_DESTROY_UCTX, BYTES(create_uctx_in)},
+    [UAR] = {MLX5_CMD_OP_ALLOC_UAR, MLX5_CMD_OP_DEALLOC_UAR, BYTES(alloc_uar_in)},
+    [PD] = {MLX5_CMD_OP_ALLOC_PD, MLX5_CMD_OP_DEALLOC_PD, BYTES(alloc_pd_in)},
+    [TRANSPORT_DOMAIN] = {MLX5_CMD_OP_ALLOC_TRANSPORT_DOMAIN, MLX5_CMD_OP_DEALLOC_TRANSPORT_DOMAIN,
+                          BYTES(alloc_transport_domain_in)},
+    [UMEM] = {MLX5_CMD_OP_CREATE_UMEM, MLX5_CMD_OP_DESTROY_UMEM, BYTES(create_umem_in)},
+    [MKEY] = {MLX5_CMD_OP_CREATE_MKEY, MLX5_CMD_OP_DESTROY_MKEY, BYTES(create_mkey_in)},
+    [EQ] = {MLX5_CMD_OP_CREATE_EQ, MLX5_CMD_OP_DESTROY_EQ, BYTES(create_eq_in)},
+    [CQ] = {MLX5_CMD_OP_CREATE_CQ, MLX5_CMD_OP_DESTROY_CQ, BYTES(create_cq_in)},
+    [QP] = {MLX5_CMD_OP_CREATE_QP, MLX5_CMD_OP_DESTROY_QP, BYTES(create_qp_in)},
+    [RMP] = {MLX5_CMD_OP_CREATE_RMP, MLX5_CMD_OP_DESTROY_RMP, BYTES(create_rmp_in)},
+    [SQ] = {MLX5_CMD_OP_CREATE_SQ, MLX5_CMD_OP_DESTROY_SQ, BYTES(create_sq_in)},
+};
+
+// Every message here that names an object does so in the same 24 bits.
+static uint32_t named_id(const struct command* command) {
+    return GET(dealloc_pd_in, command->in, pd);
+}
+
+static bool use_for_mkey(struct books* books, struct object* mkey) {
+    const uint8_t* in = mkey->command;
+    return books_use(books, mkey, PD, GET(create_mkey_in, in, memory_key_mkey_entry.pd)) &&
+           (!GET(create_mkey_in, in, mkey_umem_valid) ||
+            books_use(books, mkey, UMEM, mkey_umem_id(mkey)));
+}
+
+static bool use_for_cq(struct books* books, struct object* cq) {
+    const uint8_t* in = cq->command;
+    // The kernel's header leaves the umem id unnamed.
+    size_t umem_id = OFFSET(create_cq_in, cq_umem_valid) - 32;
+    return books_use(books, cq, UAR, GET(create_cq_in, in, cq_context.uar_page)) &&
+           books_use(books, cq, EQ, GET(create_cq_in, in, cq_context.c_eqn_or_apu_element)) &&
+           (!GET(create_cq_in, in, cq_umem_valid) ||
+            books_use(books, cq, UMEM, get_bits(in, umem_id, 32)));
+}
+
+static bool use_for_qp(struct books* books, struct object* qp) {
+    enum { RECEIVES_FROM_SRQ = 1 };
+    const uint8_t* in = qp->command;
+    const uint8_t* context = AT(create_qp_in, in, qpc);
+    uint32_t receive_cq = GET(qpc, context, cqn_rcv);
+    uint32_t pd = GET(qpc, context, pd);
+    bool needs_pd = pd || qp->uid != KERNEL_UID;  // The kernel's UMR QP has none.
+    return (!needs_pd || books_use(books, qp, PD, pd)) &&
+           books_use(books, qp, UAR, GET(qpc, context, uar_page)) &&
+           books_use(books, qp, CQ, GET(qpc, context, cqn_snd)) &&
+           (!receive_cq || books_use(books, qp, CQ, receive_cq)) &&
+           (GET(qpc, context, rq_type) != RECEIVES_FROM_SRQ ||
+            books_use(books, qp, RMP, GET(qpc, context, srqn_rmpn_xrqn))) &&
+           (!GET(create_qp_in, in, wq_umem_valid) ||
+            books_use(books, qp, UMEM, GET(create_qp_in, in, wq_umem_id)));
+}
+
+// Notes the objects that a new one names. False if one is missing or is another uid's.
+static bool use_named_objects(struct books* books, enum kind kind, struct object* draft) {
+    const uint8_t* in = draft->command;
+    switch (kind) {
+        case MKEY:
+            return use_for_mkey(books, draft);
+        case CQ:
+            return use_for_cq(books, draft);
+        case QP:
+            return use_for_qp(books, draft);
+        case EQ:
+            return books_use(books, draft, UAR, GET(create_eq_in, in, eq_context_entry.uar_page));
+        case RMP:
+            return books_use(books, draft, PD, GET(create_rmp_in, in, ctx.wq.pd));
+        case SQ:
+            return books_use(books, draft, CQ, GET(create_sq_in, in, ctx.cqn)) &&
+                   books_use(books, draft, UAR, GET(create_sq_in, in, ctx.wq.uar_page));
+        default:
+            return true;
+    }
+}
+
+static enum status create(struct device* device, enum kind kind, const struct command* command) {
+    struct books* books = &device->books;
+    struct object draft = {
+        .uid = command->uid, .command = command->in, .command_size = command->in_size};
+    if (command->in_size < lifecycles[kind].size) return BAD_PARAMETER;
+    bool user_owned = draft.uid != KERNEL_UID && draft.uid != SHARED_UID;
+    if (user_owned && !books_use(books, &draft, UCTX, draft.uid)) return BAD_RESOURCE;
+    if (!use_named_objects(books, kind, &draft)) return BAD_RESOURCE;
+    if (kind == MKEY && !mkey_is_sound(device, &draft)) return BAD_PARAMETER;
+    if (kind == CQ) disarm_cq(device, &draft);
+    draft.privileged = kind == UCTX && GET(create_uctx_in, command->in, uctx.cap);
+    uint32_t id = 0;
+    enum status status = books_add(books, kind, &draft, &id);
+    SET(alloc_pd_out, command->out, pd, id);
+    return status;
+}
+
+// Keeps the attributes that a transition requires, and any change of access rights.
+static void take_attributes(uint8_t* context, const struct command* command) {
+    enum { OPTIONAL_READ = 1 << 1, OPTIONAL_WRITE = 1 << 3 };
+    const uint8_t* given = AT(rst2init_qp_in, command->in, qpc);
+    uint32_t optional = GET(rst2init_qp_in, command->in, opt_param_mask);
+#define TAKE(field) SET(qpc, context, field, GET(qpc, given, field))
+    switch (command->opcode) {
+        case MLX5_CMD_OP_RST2INIT_QP:
+            TAKE(primary_address_path.vhca_port_num);
+            optional = OPTIONAL_READ | OPTIONAL_WRITE;
+            break;
+        case MLX5_CMD_OP_INIT2RTR_QP:
+            TAKE(primary_address_path.rlid);
+            TAKE(remote_qpn);
+            TAKE(mtu);
+            TAKE(min_rnr_nak);
+            break;
+        case MLX5_CMD_OP_RTR2RTS_QP:
+            TAKE(primary_address_path.ack_timeout);
+            TAKE(retry_count);
+            TAKE(rnr_retry);
+            break;
+    }
+    if (optional & OPTIONAL_READ) TAKE(rre);
+    if (optional & OPTIONAL_WRITE) TAKE(rwe);
+#undef TAKE
+}
+
+static enum status move_qp(struct books* books, const struct command* command, int from, int to) {
+    struct object* qp = books_find(books, QP, named_id(command), command->uid);
+    if (!qp) return BAD_RESOURCE;
+    if (from >= 0 && (int)GET(create_qp_in, qp->command, qpc.state) != from) return BAD_QP_STATE;
+    SET(create_qp_in, qp->command, qpc.state, to);
+    take_attributes(AT(create_qp_in, qp->command, qpc), command);
+    if (to == MLX5_QPC_STATE_RST) qp->progress = (struct progress){0};
+    return OK;
+}
+
+static enum status query_qp(struct books* books, const struct command* command) {
+    struct object* qp = books_find(books, QP, named_id(command), command->uid);
+    if (!qp) return BAD_RESOURCE;
+    memcpy(AT(query_qp_out, command->out, qpc), AT(create_qp_in, qp->command, qpc), BYTES(qpc));
+    return OK;
+}
+
+static enum status query_mkey(struct books* books, const struct command* command) {
+    struct object* mkey = books_find(books, MKEY, named_id(command), command->uid);
+    if (!mkey) return BAD_RESOURCE;
+    memcpy(AT(query_mkey_out, command->out, memory_key_mkey_entry),
+           AT(create_mkey_in, mkey->command, memory_key_mkey_entry), BYTES(mkc));
+    return OK;
+}
+
+// Before it offers BlueFlame, mlx5_core tests write combining on an SQ of its
+// own. The test passes if the first work request completes, and an all-zero
+// CQE says just that.
+static enum status start_sq(struct device* device, const struct command* command) {
+    enum { CQE_SIZE = 64 };
+    struct object* sq = books_find(&device->books, SQ, named_id(command), command->uid);
+    if (!sq) return BAD_RESOURCE;
+    if (sq->uid == KERNEL_UID) {
+        struct object* cq =
+            books_find(&device->books, CQ, GET(create_sq_in, sq->command, ctx.cqn), KERNEL_UID);
+        memset(device_dma(device, GET(create_cq_in, cq->command, pas[0]), CQE_SIZE), 0, CQE_SIZE);
+    }
+    return OK;
+}
+
+enum status execute(struct device* device, const struct command* command) {
+    enum { ANY_STATE = -1 };
+    struct books* books = &device->books;
+    for (enum kind kind = 0; kind < KINDS; kind++) {
+        if (command->opcode == lifecycles[kind].create) return create(device, kind, command);
+        if (command->opcode == lifecycles[kind].destroy)
+            return books_remove(books, kind, named_id(command), command->uid);
+    }
+
+    switch (command->opcode) {
+        case MLX5_CMD_OP_ENABLE_HCA:
+            books_clear(books);
+            reset_caps(device);
+            return OK;
+        case MLX5_CMD_OP_DISABLE_HCA:
+        case MLX5_CMD_OP_INIT_HCA:
+        case MLX5_CMD_OP_TEARDOWN_HCA:
+        case MLX5_CMD_OP_SET_ISSI:
+        case MLX5_CMD_OP_QUERY_PAGES:  // Asks for no host memory.
+        case MLX5_CMD_OP_QUERY_SPECIAL_CONTEXTS:
+        case MLX5_CMD_OP_NOP:
+            return OK;
+        case MLX5_CMD_OP_QUERY_HCA_CAP:
+            return query_caps(device, command);
+        case MLX5_CMD_OP_SET_HCA_CAP:
+            return set_caps(device, command);
+        case MLX5_CMD_OP_ACCESS_REG:
+            return access_register(command);
+        case MLX5_CMD_OP_RST2INIT_QP:
+            return move_qp(books, command, MLX5_QPC_STATE_RST, MLX5_QPC_STATE_INIT);
+        case MLX5_CMD_OP_INIT2INIT_QP:
+            return move_qp(books, command, MLX5_QPC_STATE_INIT, MLX5_QPC_STATE_INIT);
+        case MLX5_CMD_OP_INIT2RTR_QP:
+            return move_qp(books, command, MLX5_QPC_STATE_INIT, MLX5_QPC_STATE_RTR);
+        case MLX5_CMD_OP_RTR2RTS_QP:
+            return move_qp(books, command, MLX5_QPC_STATE_RTR, MLX5_QPC_STATE_RTS);
+        case MLX5_CMD_OP_RTS2RTS_QP:
+            return move_qp(books, command, MLX5_QPC_STATE_RTS, MLX5_QPC_STATE_RTS);
+        case MLX5_CMD_OP_2ERR_QP:
+            return move_qp(books, command, ANY_STATE, MLX5_QPC_STATE_ERR);
+        case MLX5_CMD_OP_2RST_QP:
+            return move_qp(books, command, ANY_STATE, MLX5_QPC_STATE_RST);
+        case MLX5_CMD_OP_QUERY_QP:
+            return query_qp(books, command);
+        case MLX5_CMD_OP_QUERY_MKEY:
+            return query_mkey(books, command);
+        case MLX5_CMD_OP_MODIFY_SQ:
+            return start_sq(device, command);
+        default:
+            return query_identity(device, command);
+    }
+}

@@ -1,0 +1,83 @@
+// One emulated PCI function.
+//
+// Its BAR, in 4 KiB pages: the initialization segment and the panel (0 to 2),
+// the VAR pages, then the UAR pages.
+#pragma once
+
+#include "../guest/panel.h"
+#include "books.h"
+#include "counters.h"
+#include "layout.h"
+
+enum {
+    PAGE = 4096,
+    LOG_PAGE = 12,
+    FIRST_VAR_PAGE = 3,
+    FIRST_LID = 1,
+    VECTORS = 8,
+    LOG_MAX_EQS = 6,
+    LOG_MAX_UCTXS = 12,
+    LOG_MAX_OBJECTS = 16,
+    LOG_MAX_MESSAGE = 30,
+};
+
+struct config {
+    unsigned devices;
+    unsigned bar_pages;  // A power of two.
+    unsigned vars;       // Zero or a power of two.
+    unsigned pds;
+    bool blueflame;
+    bool trace;
+};
+
+struct device {
+    unsigned index;
+    struct device* fabric;  // All the devices, by index.
+    struct config config;
+    uint8_t* ram;
+    size_t ram_size;
+    uint8_t* bar;
+    int vectors[VECTORS];  // One eventfd per MSI-X vector.
+    bool port_down;
+    struct books books;
+    struct counters counters;
+    uint8_t general_caps[BYTES(cmd_hca_cap)];
+};
+
+// Both buffers are zero-padded to MIN_MESSAGE bytes, so that every fixed
+// layout fits whatever lengths the driver gave.
+enum { MIN_MESSAGE = 2 * PAGE };
+
+struct command {
+    uint16_t opcode;
+    uint16_t uid;
+    uint16_t modifier;
+    uint8_t* in;
+    size_t in_size;
+    uint8_t* out;
+};
+
+static inline unsigned log2_ceil(uint64_t value) {
+    unsigned log = 0;
+    while (1ULL << log < value)
+        log++;
+    return log;
+}
+
+// transport.c
+uint64_t device_time(void);  // In nanoseconds.
+void device_start(struct device* device);
+bool device_poll(struct device* device);  // True if it did any work.
+
+// rc.c
+bool run_qps(struct device* device);  // True if it did any work.
+
+// commands.c
+enum status execute(struct device* device, const struct command* command);
+
+// identity.c
+void reset_caps(struct device* device);
+enum status query_caps(struct device* device, const struct command* command);
+enum status set_caps(struct device* device, const struct command* command);
+enum status query_identity(struct device* device, const struct command* command);
+enum status access_register(const struct command* command);
