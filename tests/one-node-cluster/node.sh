@@ -13,6 +13,12 @@ set_up_mounts() {
     umount -R /sys
     mount -t sysfs sysfs /sys
     mount -o remount,bind,ro /sys
+    # Otherwise a privileged device plugin would find the machine's NICs, and take hold of them.
+    if [[ ${CLUSTER_MACHINE_NICS-} != 1 ]]; then
+        for target in /sys/class/infiniband{,_verbs}; do
+            [[ ! -d $target ]] || mount -t tmpfs -o ro,mode=755 tmpfs "$target"
+        done
+    fi
     mount -t tmpfs -o mode=755 tmpfs /sys/fs/cgroup
     while read -r target type options; do
         mkdir -p "$target"
