@@ -1,0 +1,96 @@
+"""The chart, installed on a cluster, and what its daemons report."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from cluster import BUILD, SOURCE, WAIT_FACTOR, Cluster, Object, run, wait_for
+
+# Set by in-vm, where the node has the real driver.
+REAL_DRIVER = os.environ.get("CLUSTER_MACHINE_NICS") == "1"
+TD_UNITS = 32
+VAR_UNITS = 8
+CAPACITY = {"rdma/mlx5-td": TD_UNITS, "rdma/mlx5-var": VAR_UNITS}
+VALUES = {
+    "simulator": {"enabled": not REAL_DRIVER},
+    "config": {"pools": [{"resourceName": "mlx5", "threadDomains": TD_UNITS, "vars": VAR_UNITS}]},
+}
+PODS = "/api/v1/namespaces/verbshare/pods"
+
+
+def load_images(cluster: Cluster) -> None:
+    directory = Path(os.environ.get("VERBSHARE_TEST_IMAGES", cluster.state))
+    if directory == cluster.state:
+        run(SOURCE / "tests/cluster/make-images", BUILD, directory)
+    for name in ("verbshare.tar", "workload.tar"):
+        cluster.rig("load", directory / name)
+
+
+class Release:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    def helm(self, *arguments: str) -> str:
+        return self.cluster.run("helm", "--namespace=verbshare", *arguments, stdin=json.dumps(VALUES))
+
+    def install(self, *options: str) -> None:
+        """Installs or upgrades, and waits until pods can be scheduled."""
+        self.helm("upgrade", "--install", "--create-namespace", "verbshare", "charts/verbshare",
+                  "--values=-", *options)
+        self.cluster.run("kubectl", "-n", "verbshare", "rollout", "status", "daemonset/verbshare",
+                         f"--timeout={120 * WAIT_FACTOR}s")
+        self.await_capacity()
+
+    def await_capacity(self) -> None:
+        wait_for("the kubelet to watch both resources", lambda: CAPACITY == {
+            row["resource"]: row["units"] for row in self.status()["resources"] if row["registered"]})
+        wait_for("the node's units", lambda: self.cluster.node_resources("allocatable") == CAPACITY)
+
+    def uninstall(self) -> None:
+        self.helm("uninstall", "--ignore-not-found", "verbshare")
+        wait_for("the release's pods to go", lambda: not self.cluster.get(PODS)["items"])
+
+    def pods(self, component: str = "node") -> list[Object]:
+        return list(self.cluster.get(f"{PODS}?labelSelector=app.kubernetes.io/component={component}")["items"])
+
+    def ctl(self, *arguments: str) -> str:
+        return self.cluster.run(BUILD / "bin/verbsharectl", *arguments)
+
+    def status(self) -> Any:
+        return json.loads(self.ctl("status", "--json"))
+
+    def open_leases(self) -> list[Object]:
+        return [lease for lease in self.status()["leases"] if lease["state"] == "open"]
+
+    def await_lease(self, namespace: str, pod: str, container: str = "main") -> Object:
+        owner = {"namespace": namespace, "pod": pod, "container": container}
+        [lease] = wait_for(f"an open lease of {pod}/{container}", lambda: [
+            lease for lease in self.open_leases() if owner.items() <= lease.items()])
+        return lease
+
+    def books(self) -> dict[str, int]:
+        """What the NIC itself has handed out, by kind."""
+        if REAL_DRIVER:
+            text = Path("/sys/class/infiniband/mlx5_0/device/firmware_books").read_text()
+        else:
+            text = self.cluster.run(BUILD / "bin/verbshare-sim", "books", "--dir=/var/lib/verbshare-sim", "mlx5_0")
+        counts = {words[0]: int(words[1]) for words in map(str.split, text.splitlines())}
+        # The kernel makes a CQ and a QP of its own on first use, so those have no baseline.
+        return {kind: counts[kind] for kind in ("uctx", "uar", "var") if kind in counts}
+
+    def await_idle(self) -> dict[str, int]:
+        """Waits until no lease is left and the stock is full, and returns the NIC's books."""
+        def idle() -> bool:
+            status = self.status()
+            full = [(stock["pages"], stock["vars"]) == (stock["wantedPages"], stock["wantedVars"])
+                    for stock in (device["stock"] for device in status["devices"])]
+            if not (status["ready"] and full and all(full)) or status["leases"]:
+                raise Failure(json.dumps(status))
+            return True
+
+        wait_for("every lease to end and every page to be back", idle)
+        return self.books()
+
+    def metrics(self) -> str:
+        return self.cluster.request("GET", f"{PODS}/{self.pods()[0]['metadata']['name']}:9477/proxy/metrics")
