@@ -71,7 +71,7 @@ void read_mounts(const Field& mounts, PoolConfig& pool, ContainerEdits& edits) {
         field.check_keys(Section::kMount);
         if (!field.is_map()) continue;
         for (const char* key : {"hostPath", "containerPath"}) {
-            if (!field[key]) field[key].refuse("missing; add it, with an absolute path");
+            if (field[key].missing()) field[key].refuse("missing; add it, with an absolute path");
         }
         pb::Mount mount;
         bool read_only = false;
@@ -98,7 +98,7 @@ PoolConfig read_pool(const Field& field, ContainerEdits& edits) {
     field["placement"].read(pool.placement,
                             [](std::string_view text) { return parse_choice(text, kPlacements); });
     const Field name = field["resourceName"];
-    if (!name) name.refuse("missing; name the pool, as in `resourceName: mlx5`");
+    if (name.missing()) name.refuse("missing; name the pool, as in `resourceName: mlx5`");
     name.read(pool.name,
               [&](std::string_view text) { return parse_pool_name(text, pool.placement); });
     read_selectors(field["selectors"], pool.selectors);

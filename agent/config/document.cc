@@ -180,8 +180,8 @@ private:
     int documents_ = 0;
 };
 
-// Characters that look like spaces are the causes that a reader cannot see.
-std::optional<Document> invisible_cause(std::string_view text, int last_line) {
+// Causes that a reader cannot see, or takes for right.
+std::optional<Document> unobvious_cause(std::string_view text, int last_line) {
     const bool json = text.starts_with('{');
     std::istringstream lines{std::string(text)};
     std::string line;
@@ -190,6 +190,13 @@ std::optional<Document> invisible_cause(std::string_view text, int last_line) {
         const size_t start = line.find_first_not_of(" \t\r");
         if (!json && start != std::string::npos && line.find('\t') < start) {
             return Document{nullptr, number, "indented with a tab, which YAML forbids; use spaces"};
+        }
+        const std::string_view words = std::string_view(line).substr(std::min(start, line.size()));
+        if (words.starts_with("```")) {
+            return Document{nullptr, number, "a Markdown fence; keep only what is inside it"};
+        }
+        if (words.starts_with("//") || words.starts_with("/*")) {
+            return Document{nullptr, number, "a comment starts with #, in a JSON config too"};
         }
         if (line.find("\u00a0") != std::string::npos) {
             return Document{nullptr, number, "has a no-break space; type a plain one"};
@@ -200,7 +207,7 @@ std::optional<Document> invisible_cause(std::string_view text, int last_line) {
 
 Document syntax_error(std::string_view text, const YAML::Exception& error) {
     const int line = line_of(error.mark);
-    if (auto refusal = invisible_cause(text, line)) return *refusal;
+    if (auto refusal = unobvious_cause(text, line)) return *refusal;
     // yaml-cpp quotes the offending bytes as they are.
     std::string cause = error.msg.substr(0, 120);
     std::ranges::replace_if(

@@ -24,6 +24,11 @@ Field Field::child(NodePtr node, std::string_view key, int line) const {
     return field;
 }
 
+bool Field::has_value() const {
+    if (!*this && !missing()) refuse("has no value; give it one, or remove the key");
+    return static_cast<bool>(*this);
+}
+
 bool Field::expect(Node::Kind kind) const {
     if (node_->kind == kind) return true;
     const std::string found = node_->kind == Node::Kind::kScalar ? shown(node_->text)

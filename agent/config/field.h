@@ -24,6 +24,7 @@ public:
 
     // False if the key is missing or has no value.
     explicit operator bool() const { return node_ && node_->kind != Node::Kind::kNull; }
+    bool missing() const { return !node_; }
     const std::string& path() const { return path_; }
     int line() const { return line_; }
     bool is_map() const { return node_ && node_->kind == Node::Kind::kMap; }
@@ -40,7 +41,7 @@ public:
     // Sets `out` to what `parse` makes of the text, if there is any. False if `out` is untouched.
     template <typename T, typename Parse>
     bool read(T& out, Parse parse) const {
-        if (!*this || !expect(Node::Kind::kScalar)) return false;
+        if (!has_value() || !expect(Node::Kind::kScalar)) return false;
         auto value = parse(node_->text);
         if (value) {
             out = static_cast<T>(std::move(*value));
@@ -53,6 +54,7 @@ public:
     // An empty list leaves `out` as it is.
     template <typename T, typename Parse>
     void read_list(std::vector<T>& out, Parse parse) const {
+        if (!has_value()) return;
         std::vector<T> values;
         for (const Field& item : items()) {
             item.read(values.emplace_back(), parse);
@@ -62,6 +64,9 @@ public:
 
 private:
     Field child(NodePtr node, std::string_view key, int line) const;
+    // Refuses a key with nothing after it. A template that was not filled in must not widen a
+    // selector, or turn a number into auto.
+    bool has_value() const;
     bool expect(Node::Kind kind) const;
 
     NodePtr node_;

@@ -7,8 +7,6 @@
 #include <climits>
 #include <locale>
 
-#include "base/host/log.h"
-
 namespace verbshare::config {
 namespace {
 
@@ -262,7 +260,13 @@ std::string one_of(std::span<const std::string_view> words) {
 
 std::string shown(std::string_view text) {
     constexpr size_t kMaxShown = 72;
-    return log::quote(text.substr(0, kMaxShown)) + (text.size() > kMaxShown ? "..." : "");
+    std::string quoted = "\"";
+    for (const unsigned char byte : text.substr(0, kMaxShown)) {
+        if (byte == '"' || byte == '\\') quoted += '\\';
+        quoted += byte >= ' ' && byte <= '~' ? std::string(1, static_cast<char>(byte))
+                                             : fmt::format("\\x{:02x}", byte);
+    }
+    return quoted + (text.size() > kMaxShown ? "\"..." : "\"");
 }
 
 }  // namespace verbshare::config

@@ -80,7 +80,8 @@ TEST(ConfigReading, EveryKeyReachesItsField) {
 TEST(ConfigReading, NothingMeansOnePoolOfEveryPf) {
     for (const char* text :
          {"", "\n", "# a comment\n", "---\n", "{}", "null", "version: v1", "pools:\n",
-          "pools: [{resourceName: mlx5, selectors: {functionTypes: [], ifNames: }, vars: }]"}) {
+          "pools: [{resourceName: mlx5, selectors: {functionTypes: [], ifNames: []}, container: "
+          "}]"}) {
         EXPECT_EQ(meaning(text), format_config(default_config(), ConfigSyntax::kYaml)) << text;
     }
     const PoolConfig pool = default_config().pools.at(0);

@@ -63,7 +63,7 @@ TEST(ConfigRefusal, AnUnknownKeyGetsTheNearestRightOne) {
     EXPECT_TRUE(refused(pool("ifName: a"), "did you mean ifNames, under a pool's selectors?"));
     EXPECT_TRUE(refused(pool("resourcePrefix: a"), "belongs at the top level"));
     EXPECT_TRUE(refused("colour: red", "use version, resourcePrefix or pools"));
-    EXPECT_TRUE(refused(R"("\e[2J": 1)", R"("\u001b[2J" (line 1))"));
+    EXPECT_TRUE(refused(R"("\e[2J": 1)", R"("\x1b[2J" (line 1))"));
     EXPECT_TRUE(refused("config: {pools: []}", "the chart's values"));
 }
 
@@ -107,6 +107,14 @@ TEST(ConfigRefusal, AValueThatIsWrongOrAmbiguous) {
     EXPECT_TRUE(refused("version: v2", "use v1"));
     EXPECT_TRUE(refused("pools: [mlx5]", "expected a map"));
     EXPECT_TRUE(refused("just words", "line 1: expected a map"));
+}
+
+TEST(ConfigRefusal, AKeyWithNoValueIsNotTakenForItsDefault) {
+    for (const char* keys : {"  vars:\n", "  placement: ~\n", "  selectors: {ifNames: }\n"}) {
+        EXPECT_TRUE(
+            refused(std::string("pools:\n- resourceName: a\n") + keys, "(line 3): has no value"));
+    }
+    EXPECT_TRUE(refused("pools:\n- resourceName:\n", "(line 2): has no value"));
 }
 
 TEST(ConfigRefusal, ANameThatKubernetesWouldRefuse) {
@@ -176,6 +184,8 @@ TEST(ConfigRefusal, TextThatIsNotYaml) {
     EXPECT_TRUE(refused("pools:\n\t- resourceName: a\n", "line 2: indented with a tab"));
     EXPECT_TRUE(refused("version:\u00a0v1\npools: []\n", "line 1: has a no-break space"));
     EXPECT_TRUE(refused("version: v1\n---\npools: []\n", "line 3: a second YAML document"));
+    EXPECT_TRUE(refused("```yaml\npools: []\n```\n", "line 1: a Markdown fence"));
+    EXPECT_TRUE(refused("{\n  // why\n  \"pools\": []\n}\n", "line 2: a comment starts with #"));
     EXPECT_TRUE(refused(",", "stray comma"));
     EXPECT_TRUE(refused("pools: *nowhere", "anchor"));
     EXPECT_TRUE(refused("<<: 1", "merges maps only"));
