@@ -62,9 +62,10 @@ int show_devices(const Options& options) {
 }
 
 int run_doctor(const Options& options) {
+    const char* api_server = getenv("KUBERNETES_SERVICE_HOST");
     const report::Doctor doctor = diagnose(
         fetch_status(options.state),
-        {.now = time(nullptr), .in_cluster = getenv("KUBERNETES_SERVICE_HOST") != nullptr});
+        {.now = time(nullptr), .in_cluster = api_server != nullptr && *api_server != '\0'});
     return print(options, doctor) == 0 && doctor.ok() ? 0 : 1;
 }
 

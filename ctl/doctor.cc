@@ -23,10 +23,15 @@ public:
     void fail(const std::string& message, const std::string& fix) { add("fail", message, fix); }
     void warn(const std::string& message, const std::string& fix) { add("warn", message, fix); }
     // For the agent's sentences, which are "<cause>; <fix>".
-    void quote(const char* result, const std::string& subject, const std::string& sentence) {
+    void quote(const char* result, const std::string& sentence) {
         const size_t split = sentence.find("; ");
-        add(result, (subject.empty() ? "" : subject + ": ") + sentence.substr(0, split),
+        add(result, sentence.substr(0, split),
             split == std::string::npos ? "" : sentence.substr(split + 2));
+    }
+    void quote(const char* result, const Remarks& remarks) {
+        for (const std::string& line : remarks.lines()) {
+            quote(result, line);
+        }
     }
     void otherwise(const std::string& message) {
         if (!found_) add("ok", message, "");
@@ -59,11 +64,13 @@ std::string_view check_of(const pb::Fault& fault) {
 }
 
 void quote_faults(Findings& findings, const pb::Status& status, std::string_view check) {
+    Remarks faults;
     for (const pb::DeviceStatus& device : status.devices()) {
         if (device.has_fault() && check_of(device.fault()) == check) {
-            findings.quote("fail", device.address(), device.fault().message());
+            faults.add(device.address(), device.fault().message());
         }
     }
+    findings.quote("fail", faults);
 }
 
 size_t count_devices(const pb::Status& status, bool (*counts)(const pb::DeviceStatus&)) {
@@ -89,7 +96,7 @@ void check_agent(Findings findings, const pb::Status& status) {
     // With no device, the node's problems are the driver check's.
     if (count_devices(status, is_present_mlx5) > 0) {
         for (const std::string& problem : status.problems()) {
-            findings.quote("fail", "", problem);
+            findings.quote("fail", problem);
         }
     }
     findings.otherwise(fmt::format("version {} answers", status.version()));
@@ -100,7 +107,7 @@ void check_driver(Findings findings, const pb::Status& status) {
     const size_t count = count_devices(status, is_present_mlx5);
     if (count > 0) return findings.otherwise(count_of(count, "mlx5 device"));
     for (const std::string& problem : status.problems()) {
-        findings.quote("fail", "", problem);
+        findings.quote("fail", problem);
     }
     if (status.problems().empty()) findings.fail("no mlx5 device", "run `modprobe mlx5_ib`");
 }
@@ -117,15 +124,18 @@ void check_open(Findings findings, const pb::Status& status, std::string_view ch
 void check_ports(Findings findings, const pb::Status& status) {
     quote_faults(findings, status, "ports");
     size_t active = 0;
+    Remarks allowed;
     for (const pb::DeviceStatus& device : status.devices()) {
         if (!is_pooled(device)) continue;
         if (device.port_active()) {
             ++active;
         } else if (!device.has_fault()) {
-            findings.warn(device.address() + ": the port is down, which its pool allows",
-                          "check the cable, the switch and the subnet manager");
+            allowed.add(device.address(),
+                        "the port is down, which its pool allows; check the cable, the switch and "
+                        "the subnet manager");
         }
     }
+    findings.quote("warn", allowed);
     if (active > 0) findings.otherwise(count_of(active, "port") + " active");
 }
 
@@ -152,23 +162,28 @@ void check_stock(Findings findings, const pb::Status& status) {
 }
 
 void check_pools(Findings findings, const pb::Status& status) {
+    // The driver check has said why there is nothing to match.
+    if (count_devices(status, is_present_mlx5) == 0) return;
     // One config serves nodes of every kind, so an empty pool beside a full one may be meant.
     const char* result = count_devices(status, is_pooled) == 0 ? "fail" : "warn";
     if (status.pools().empty()) findings.fail("the config has no pools", "add one");
     for (const pb::PoolStatus& pool : status.pools()) {
         if (pool.devices() > 0) continue;
         findings.quote(
-            result, pool.name(),
-            "matches no device; `verbsharectl devices` names the key that rejected each");
+            result,
+            pool.name() +
+                " matches no device; `verbsharectl devices` names the key that rejected each");
     }
-    std::set<std::pair<std::string, std::string>> said;
+    if (status.units().empty() && count_devices(status, is_open) > 0) {
+        findings.fail("no device offers a unit", "ask for a kind of unit that the devices have");
+    }
+    Remarks notes;
     for (const pb::DeviceStatus& device : status.devices()) {
         for (const std::string& note : device.notes()) {
-            if (is_pooled(device) && said.emplace(device.pool(), note).second) {
-                findings.quote("warn", device.address(), note);
-            }
+            if (is_pooled(device)) notes.add(device.address(), note);
         }
     }
+    findings.quote("warn", notes);
     findings.otherwise(fmt::format("{} with {}", count_of(status.pools_size(), "pool"),
                                    count_of(count_devices(status, is_pooled), "device")));
 }
@@ -192,7 +207,7 @@ void check_leases(Findings findings, const pb::Status& status, int64_t now) {
 
 void check_kubelet(Findings findings, const pb::Status& status, bool in_cluster) {
     if (!status.plugin_connected()) {
-        return findings.quote(in_cluster ? "fail" : "warn", "",
+        return findings.quote(in_cluster ? "fail" : "warn",
                               "no plugin is connected, so pods get no units; start "
                               "verbshare-plugin with the same --state-dir, and see its log");
     }
@@ -211,13 +226,18 @@ void check_kubelet(Findings findings, const pb::Status& status, bool in_cluster)
     findings.otherwise(count_of(status.registered_size(), "resource") + " registered");
 }
 
-void check_memlock(Findings findings, int64_t bytes) {
+// In a cluster, the agent's limit is the one that its runtime gives to every container.
+void check_memlock(Findings findings, int64_t bytes, bool serves_pods) {
     if (bytes >= 0) {
         const std::string size = bytes >= 1 << 20 ? fmt::format("{} MiB", bytes >> 20)
                                                   : fmt::format("{} KiB", bytes >> 10);
         const std::string message = size + "; queues and registered memory count against it";
-        const std::string fix = "LimitMEMLOCK=infinity in containerd's unit";
-        bytes < kLeastMemlock ? findings.fail(message, fix) : findings.warn(message, fix);
+        const std::string fix =
+            serves_pods
+                ? "LimitMEMLOCK=infinity in containerd's unit"
+                : "`ulimit -l unlimited` before a program, or LimitMEMLOCK=infinity in its unit";
+        serves_pods&& bytes < kLeastMemlock ? findings.fail(message, fix)
+                                            : findings.warn(message, fix);
     }
     findings.otherwise("unlimited");
 }
@@ -228,7 +248,7 @@ report::Doctor diagnose(const Result<pb::Status>& answer, const Circumstances& c
     report::Doctor doctor;
     doctor.set_ok(true);
     if (!answer) {
-        Findings(doctor, "agent").quote("fail", "", printable(answer.error().message.view()));
+        Findings(doctor, "agent").quote("fail", printable(answer.error().message.view()));
         return doctor;
     }
     const pb::Status& status = *answer;
@@ -242,7 +262,8 @@ report::Doctor diagnose(const Result<pb::Status>& answer, const Circumstances& c
     check_stock({doctor, "stock"}, status);
     check_leases({doctor, "leases"}, status, circumstances.now);
     check_kubelet({doctor, "kubelet"}, status, circumstances.in_cluster);
-    check_memlock({doctor, "memlock"}, status.memlock_bytes());
+    check_memlock({doctor, "memlock"}, status.memlock_bytes(),
+                  circumstances.in_cluster || status.plugin_connected());
     return doctor;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ctime>
 #include <map>
+#include <set>
 
 #include "ctl/report.h"
 #include "ctl/terminal.h"
@@ -19,17 +20,23 @@ std::string or_dash(const std::string& text) {
     return text.empty() ? "-" : text;
 }
 
+// Such as ", 12m". Empty if the time is not known.
+std::string age(const std::string& timestamp, int64_t now) {
+    tm since{};
+    if (strptime(timestamp.c_str(), "%FT%TZ", &since) == nullptr) return "";
+    return ", " + format_age(now - timegm(&since));
+}
+
 // "ok", or such as "port down, 12m".
 std::string health(const report::Device& device, int64_t now) {
     if (!device.has_fault()) return "ok";
     std::string text = device.fault().reason();
     std::ranges::replace(text, '_', ' ');
-    tm since{};
-    if (strptime(device.fault().since().c_str(), "%FT%TZ", &since) == nullptr) return text;
-    return text + ", " + format_age(now - timegm(&since));
+    return text + age(device.fault().since(), now);
 }
 
-std::string lines(const RepeatedPtrField<std::string>& sentences) {
+template <typename Sentences>
+std::string lines(const Sentences& sentences) {
     std::string text;
     for (const std::string& sentence : sentences) {
         text += printable(sentence) + "\n";
@@ -37,42 +44,42 @@ std::string lines(const RepeatedPtrField<std::string>& sentences) {
     return text;
 }
 
-// What is to be said of each device. Hundreds of VFs tend to have the same note, and share a line.
 std::string remarks(const RepeatedPtrField<report::Device>& devices) {
-    std::vector<std::string> order;
-    std::map<std::string, std::vector<std::string>> subjects;
+    Remarks faults;
+    Remarks notes;
     for (const report::Device& device : devices) {
-        std::vector<std::string> said;
-        if (device.has_fault()) said.push_back(device.fault().message());
-        if (!device.pool().empty()) {
-            said.insert(said.end(), device.notes().begin(), device.notes().end());
-        }
-        for (const std::string& remark : said) {
-            if (!subjects.contains(remark)) order.push_back(remark);
-            subjects[remark].push_back(device.address());
+        if (device.has_fault()) faults.add(device.address(), device.fault().message());
+        if (device.pool().empty()) continue;
+        for (const std::string& note : device.notes()) {
+            notes.add(device.address(), note);
         }
     }
-    std::string text;
-    for (const std::string& remark : order) {
-        const std::vector<std::string>& all = subjects[remark];
-        const std::string who = all.size() <= 2
-                                    ? join(all, " and ")
-                                    : fmt::format("{} and {} more", all.front(), all.size() - 1);
-        text += printable(fmt::format("{}: {}", who, remark)) + "\n";
-    }
-    return text;
+    return lines(faults.lines()) + lines(notes.lines());
 }
 
-std::string lease_table(const RepeatedPtrField<report::Lease>& leases) {
+std::string lease_table(const RepeatedPtrField<report::Lease>& leases, int64_t now) {
     if (leases.empty()) return "";
     Table table({"CONTAINER", "DEVICE", "STATE", ">HOLDERS", ">PAGES", ">VARS", "NOTE"});
     for (const report::Lease& lease : leases) {
-        table.add({owner_of(lease), lease.device(), lease.state(), to_string(lease.holders()),
+        const std::string lasted = lease.state() == "draining" ? age(lease.since(), now) : "";
+        table.add({owner_of(lease), lease.device(), lease.state() + lasted,
+                   to_string(lease.holders()),
                    fmt::format("{}/{}", lease.pages_used(), lease.page_quota()),
                    fmt::format("{}/{}", lease.vars_used(), lease.var_quota()),
                    join(lease.findings(), ", ")});
     }
     return table.text();
+}
+
+// Without a plugin there is no kubelet to expect.
+std::string unregistered(const report::Status& status) {
+    std::set<std::string> names;
+    for (const report::Resource& resource : status.resources()) {
+        if (!resource.registered()) names.insert(resource.resource());
+    }
+    if (names.empty() || !status.plugin_connected()) return "";
+    return printable(join(names, ", ")) +
+           ": not registered with the kubelet, so no pod gets it; see the plugin's log\n";
 }
 
 std::string resource_table(const report::Status& status, int64_t now) {
@@ -101,13 +108,13 @@ std::string paragraphs(std::vector<std::string> parts) {
 
 std::string render(const report::Status& status, int64_t now) {
     std::string said = status.ready() ? "" : "the agent is still trying its devices\n";
-    said += lines(status.problems());
+    said += lines(status.problems()) + unregistered(status);
     for (const report::Pool& pool : status.pools()) {
         if (pool.devices() > 0) continue;
         said += fmt::format("pool {} has no device; `verbsharectl devices` says why\n",
                             printable(pool.name()));
     }
-    return paragraphs({resource_table(status, now), lease_table(status.leases()),
+    return paragraphs({resource_table(status, now), lease_table(status.leases(), now),
                        said + remarks(status.devices())});
 }
 
@@ -138,7 +145,7 @@ std::string render(const report::Pause& pause, int64_t now) {
     const bool pinned = paused && !pause.leases().empty();
     return paragraphs(
         {pause.devices().empty() ? "No device is in a pool.\n" : table.text(),
-         pinned ? lease_table(pause.leases()) : "",
+         pinned ? lease_table(pause.leases(), now) : "",
          pinned ? "These leases keep the driver in use; end their containers first.\n" : ""});
 }
 

@@ -88,6 +88,7 @@ report::Status status_report(const pb::Status& status) {
     report::Status out;
     out.set_version(status.version());
     out.set_ready(status.ready());
+    out.set_plugin_connected(status.plugin_connected());
     for (const pb::PoolStatus& pool : status.pools()) {
         report::Pool& added = *out.add_pools();
         added.set_name(pool.name());

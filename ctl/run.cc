@@ -45,19 +45,20 @@ Result<pb::Status> wait_until_ready(const StateDir& state, const PrivateAgent* o
 
 // What may stand between a run and its units, each with its fix.
 void explain(const pb::Status& status, const RunOptions& options) {
-    std::vector<std::string> reasons(status.problems().begin(), status.problems().end());
+    Remarks remarks;
     const bool any_pooled = std::ranges::any_of(
         status.devices(), [](const pb::DeviceStatus& device) { return !device.pool().empty(); });
     for (const pb::DeviceStatus& device : status.devices()) {
         const bool in_pool =
             options.pool.empty() ? !device.pool().empty() : device.pool() == options.pool;
         if (any_pooled ? !in_pool : !device.mlx5()) continue;
-        if (device.has_fault())
-            reasons.push_back(device.address() + ": " + device.fault().message());
+        if (device.has_fault()) remarks.add(device.address(), device.fault().message());
         for (const std::string& note : device.notes()) {
-            reasons.push_back(device.address() + ": " + note);
+            remarks.add(device.address(), note);
         }
     }
+    std::vector<std::string> reasons = remarks.lines();
+    reasons.insert(reasons.begin(), status.problems().begin(), status.problems().end());
     reasons.resize(std::min(reasons.size(), kMaxExplanations));
     for (const std::string& reason : reasons) {
         complain(reason);

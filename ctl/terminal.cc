@@ -70,4 +70,22 @@ std::string Table::text() const {
     return text;
 }
 
+void Remarks::add(const std::string& device, const std::string& remark) {
+    for (auto& [made, devices] : devices_by_remark_) {
+        if (made == remark) return devices.push_back(device);
+    }
+    devices_by_remark_.push_back({remark, {device}});
+}
+
+std::vector<std::string> Remarks::lines() const {
+    std::vector<std::string> lines;
+    for (const auto& [remark, devices] : devices_by_remark_) {
+        const std::string who = devices.size() <= 2 ? join(devices, " and ")
+                                                    : fmt::format("{} and {} more", devices.front(),
+                                                                  devices.size() - 1);
+        lines.push_back(fmt::format("{}: {}", who, remark));
+    }
+    return lines;
+}
+
 }  // namespace verbshare::ctl

@@ -41,4 +41,15 @@ private:
     std::vector<std::vector<std::string>> rows_;
 };
 
+// What is to be said of devices. Hundreds of VFs tend to have the same remark, and share a line.
+class Remarks {
+public:
+    void add(const std::string& device, const std::string& remark);
+    // Such as "0000:3b:00.2 and 63 more: remark", in the order in which they were first made.
+    std::vector<std::string> lines() const;
+
+private:
+    std::vector<std::pair<std::string, std::vector<std::string>>> devices_by_remark_;
+};
+
 }  // namespace verbshare::ctl

@@ -63,6 +63,26 @@ TEST(Report, StatusHasATableOfResourcesAndOneOfLeases) {
               "0000:af:00.0: the port is down; check the cable\n");
 }
 
+TEST(Report, StatusShowsWhatTheKubeletLacksAndHowLongALeaseHasDrained) {
+    const std::string changes =
+        "units {resource: 'rdma/roce-var'} leases {state: 'draining' since_unix_seconds: "
+        "1799999400}";
+    const std::string text = render(status_report(node(changes)), kNow);
+    EXPECT_NE(text.find("\nrdma/roce-var: not registered"), std::string::npos) << text;
+    EXPECT_NE(text.find("draining, 10m"), std::string::npos) << text;
+    EXPECT_EQ(
+        render(status_report(node(changes + "plugin_connected: false")), kNow).find("kubelet"),
+        std::string::npos);
+}
+
+TEST(Report, DevicesWithTheSameFaultShareALine) {
+    const std::string down = faulty("port_down", "down; plug it in");
+    const pb::Status status = node(down + down + down);
+    EXPECT_EQ(trouble(status), "fail ports");
+    EXPECT_NE(render(status_report(status), kNow).find("0000:af:00.0 and 2 more: down"),
+              std::string::npos);
+}
+
 TEST(Report, NoTextFromAPodOrSysfsReachesATerminalRaw) {
     const std::string nasty = "\x1b[2J\r\nforged\x7f\u009b\u202e";
     pb::Status status = node(faulty("unusable", "x"));
@@ -162,7 +182,7 @@ TEST(Doctor, WithNoDeviceNothingIsVouchedFor) {
     pb::Status status = node("problems: 'mlx5_ib is not loaded; load it'");
     status.clear_devices();
     status.mutable_pools(0)->set_devices(0);
-    EXPECT_EQ(trouble(status), "fail driver, fail pools");
+    EXPECT_EQ(trouble(status), "fail driver");
     EXPECT_EQ(render(diagnose(status, {kNow}), kNow).find("devx"), std::string::npos);
 }
 
