@@ -84,7 +84,8 @@ class Checker:
             if fence.kind == "sh" and DAEMON.search(fence.text.replace("\\\n", " ")):
                 yield fence.line, "it would use this machine's own directories; pass --state-dir"
                 return
-        outputs, failed = {}, None
+        outputs: dict[int, str] = {}
+        failed = None
         if steps:
             outputs, failed = run_fences(steps, self.source, self.build, self.scratch)
         if failed:
