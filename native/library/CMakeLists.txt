@@ -5,8 +5,10 @@ add_library(verbshare::verbshare ALIAS verbshare)
 verbshare_runs_in_pod(verbshare)
 target_include_directories(verbshare PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/native/include>
-    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(verbshare PUBLIC PkgConfig::ibverbs PRIVATE verbshare_lease PkgConfig::mlx5)
+    $<INSTALL_INTERFACE:include>)
+target_link_libraries(verbshare
+    PUBLIC $<BUILD_INTERFACE:PkgConfig::ibverbs> $<INSTALL_INTERFACE:verbshare::ibverbs>
+    PRIVATE verbshare_lease PkgConfig::mlx5)
 
 # nodelete: libibverbs keeps a pointer into the library, so dlclose must not unmap it.
 set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/verbshare.map)
