@@ -1,0 +1,1 @@
+verbshare_test(lease_tests LABEL unit LIBRARIES verbshare verbshare_lease)
