@@ -46,7 +46,7 @@ struct verbshare_open_attr {
 
 /* `attr` may be NULL. ENOENT: no grant. ETIMEDOUT: no agent. */
 int verbshare_open(const struct verbshare_open_attr* attr, struct verbshare_lease** lease);
-/* EBUSY while a TD, parent domain, VAR, buffer or import of it is in use. */
+/* EBUSY while a TD, parent domain, CQ, QP, VAR, buffer or import of it is in use. */
 int verbshare_close(struct verbshare_lease* lease);
 
 /* Devices */
@@ -64,11 +64,11 @@ struct verbshare_device {
 };
 
 /* A lease has at least one device. They are in order of address. */
-int verbshare_count_devices(struct verbshare_lease* lease, uint32_t* count);
+int verbshare_count_devices(const struct verbshare_lease* lease, uint32_t* count);
 /* The device is valid until the lease is closed. ENODEV past the last. */
 int verbshare_get_device(struct verbshare_lease* lease, uint32_t index,
                          const struct verbshare_device** device);
-/* EIO once the device has been reset or removed. */
+/* EIO once the device has been reset or removed. Everything on it can still be released. */
 int verbshare_check(const struct verbshare_device* device);
 
 /* The lease's PD on another ibv_context of the lease. ESTALE for any other context. */
@@ -157,7 +157,7 @@ int verbshare_import_buffer(struct verbshare_lease* lease, const struct verbshar
 int verbshare_unimport_buffer(struct verbshare_buffer* buffer);
 
 /* The token is good for as long as the lease. Release an import with verbshare_unmap_var(). */
-int verbshare_export_var(struct verbshare_var* var, struct verbshare_token* token);
+int verbshare_export_var(const struct verbshare_var* var, struct verbshare_token* token);
 int verbshare_import_var(struct verbshare_lease* lease, const struct verbshare_token* token,
                          struct verbshare_var** var);
 

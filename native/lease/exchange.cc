@@ -28,7 +28,7 @@ Error hung_up() {
     return fail(EAGAIN, "the agent hung up; see its log on this node");
 }
 
-struct Answer {
+struct Response {
     Fd connection;
     ReceivedMessage message;
 };
@@ -63,8 +63,8 @@ Result<> wait_for_reply(int connection, int64_t deadline, int cancel) {
 }
 
 // EAGAIN for whatever a restart of the agent could explain.
-Result<Answer> ask(const Grants& grants, const wire::Request& request, const PassedFds& fds,
-                   int cancel) {
+Result<Response> ask(const Grants& grants, const wire::Request& request, const PassedFds& fds,
+                     int cancel) {
     auto connection = grants.connect();
     if (!connection) return connection.error();
     // An agent that refuses a connection outright has hung up already, but left its reason to read.
@@ -90,10 +90,10 @@ Result<Answer> ask(const Grants& grants, const wire::Request& request, const Pas
     }
     const auto reply = wire::parse_reply({bytes.data(), message->size}, message->fd_count);
     if (!reply) return reply.error();
-    return Answer{std::move(*connection), std::move(*message)};
+    return Response{std::move(*connection), std::move(*message)};
 }
 
-Result<Fd> take_lease(Answer& answer, HeldDevices& devices) {
+Result<Fd> take_lease(Response& answer, HeldDevices& devices) {
     ReceivedMessage& message = answer.message;
     if (message.fd_count == 0) return fail(EPROTO, "the agent sent a lease with no device");
     for (size_t index = 0; index < message.fd_count; index += 2) {
@@ -131,7 +131,7 @@ Result<Fd> hand_back(const Grants& grants, const HeldDevices& devices, int cance
                           .timeout_ms = kHandBackTimeoutMs};
     PassedFds fds(grants);
     for (uint32_t index = 0; index < devices.size(); ++index) {
-        if (devices[index].check().code() == EIO) continue;
+        if (devices[index].was_reset()) continue;
         fds.add(devices[index].uverbs.get());
         fds.add(devices[index].table_file.get());
         ++request.device_count;

@@ -18,6 +18,7 @@ struct HeldDevice {
 
     // EIO after a reset, and ESTALE if a holder destroyed the PD. It sends no firmware command.
     Result<> check() const;
+    bool was_reset() const { return check().code() == EIO; }
     // Whether `fd` is this very context, however it was duplicated or passed.
     bool is_context(int fd) const;
     // For a call on this device that failed with `code`. A reset is named as the cause.

@@ -16,6 +16,7 @@ struct Loan {
     int fd;
     Borrower borrower;
     Origin origin;
+    uint32_t completion_queues = 0;
     Loan* next = nullptr;
 };
 
@@ -113,6 +114,17 @@ std::optional<Error> pinning_failure(int fd, ib_uverbs_ioctl_hdr& command, int c
         fail(code, verb, " on ", loan->borrower.device().label(), ": ", describe_errno(code)));
 }
 
+// For a command that has succeeded.
+void count_queue(int fd, const ib_uverbs_ioctl_hdr& command) {
+    if (command.object_id != UVERBS_OBJECT_CQ) return;
+    const ProcessLock lock;
+    Loan* loan = *link_to(fd);
+    if (loan == nullptr) return;
+    uint32_t& count = loan->completion_queues;
+    if (command.method_id == UVERBS_METHOD_CQ_CREATE) ++count;
+    if (command.method_id == UVERBS_METHOD_CQ_DESTROY && count != 0) --count;
+}
+
 // Apart from lend_or_forward, which must stay small: it runs for every ioctl, even in a signal
 // handler.
 [[gnu::noinline]] int handle(int fd, ib_uverbs_ioctl_hdr& command, const IoctlChain& chain) {
@@ -132,6 +144,7 @@ std::optional<Error> pinning_failure(int fd, ib_uverbs_ioctl_hdr& command, int c
 
     errno = errno_before;
     const int result = chain.forward(fd, RDMA_VERBS_IOCTL, &command);
+    if (result == 0) count_queue(fd, command);
     if (const int code = errno; result != 0 && (code == ENOMEM || code == EPERM)) {
         if (const auto failure = pinning_failure(fd, command, code)) chain.explain(*failure);
         errno = code;
@@ -152,6 +165,12 @@ int lend_or_forward(int fd, unsigned long request, void* argument, const IoctlCh
 bool is_borrower(int fd) {
     const ProcessLock lock;
     return *link_to(fd) != nullptr;
+}
+
+uint32_t count_completion_queues(int fd) {
+    const ProcessLock lock;
+    const Loan* loan = *link_to(fd);
+    return loan != nullptr ? loan->completion_queues : 0;
 }
 
 Use peak_use() {

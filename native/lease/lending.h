@@ -28,6 +28,9 @@ int lend_or_forward(int fd, unsigned long request, void* argument, const IoctlCh
 // Whether an ibv_context on `fd` borrows through this copy.
 bool is_borrower(int fd);
 
+// The live CQs of the ibv_contexts that borrow on `fd`. No QP or WQ outlives its CQ.
+uint32_t count_completion_queues(int fd);
+
 // The most that this process has borrowed through this copy at one time.
 Use peak_use();
 

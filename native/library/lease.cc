@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "native/lease/lending.h"
 #include "native/library/context.h"
 #include "native/library/errors.h"
 #include "native/library/exports.h"
@@ -76,6 +77,15 @@ uint32_t count_imports(const verbshare_lease& open) {
     return count;
 }
 
+// Closing a shared context destroys nothing, so a queue that was left would go on writing to
+// memory that the program has freed, and ringing a page that has gone to another process.
+Result<> check_no_queue(const Device& device) {
+    const uint32_t queues = lease::count_completion_queues(device.context->cmd_fd);
+    if (queues == 0 || device.lease.origin.inherited() || device.held.was_reset()) return {};
+    return fail(EBUSY, "the context on ", device.held.label(), " still has queues (CQs: ", queues,
+                "); destroy them and their QPs first");
+}
+
 Result<> close_lease(verbshare_lease* open) {
     if (const uint32_t imports = count_imports(*open);
         open->tds != 0 || open->vars != 0 || open->buffers != 0 || imports != 0) {
@@ -84,9 +94,8 @@ Result<> close_lease(verbshare_lease* open) {
                     ", imported PDs and MRs: ", imports, "); release those first");
     }
     for (const auto& device : open->devices()) {
-        if (auto idle = check_no_parent_domain(device->pd); !idle) {
-            return idle.error().within(device->held.label());
-        }
+        if (auto idle = check_no_queue(*device); !idle) return idle;
+        if (auto idle = check_no_parent_domain(device->held, device->pd); !idle) return idle;
     }
     lease::Free()(open);
     return {};
@@ -159,9 +168,9 @@ int verbshare_close(verbshare_lease* lease) {
     return run_call(__func__, {lease}, [&] { return close_lease(lease); });
 }
 
-int verbshare_count_devices(verbshare_lease* lease, uint32_t* count) {
+int verbshare_count_devices(const verbshare_lease* lease, uint32_t* count) {
     return run_call(__func__, {lease, count}, [&] {
-        *count = lease->devices().size();
+        *count = lease->holding->devices().size();
         return Result<>();
     });
 }

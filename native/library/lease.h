@@ -31,6 +31,7 @@ struct Device : verbshare_device {
 // A PD or MR that was imported through a lease.
 struct Import {
     const void* object;
+    const Device* device;
     Import* next = nullptr;
 };
 

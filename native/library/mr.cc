@@ -49,7 +49,7 @@ Result<> import_mr(verbshare_lease& owner, const verbshare_token& bytes, ibv_mr*
     const auto token = redeem_token(owner, bytes, TokenKind::kMr);
     if (!token) return token.error();
     const auto& [fields, device] = *token;
-    auto import = lease::make_owned<Import>();
+    auto import = lease::make_owned<Import>(nullptr, device);
     if (!import) return lease::no_memory();
 
     ibv_mr* mr = ibv_import_mr(device->pd, fields.handle);

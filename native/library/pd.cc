@@ -10,7 +10,7 @@ Result<> import_on(verbshare_lease& owner, ibv_context& context, ibv_pd** result
     if (auto own = owner.check_process(); !own) return own;
     const auto device = owner.device_of(context);
     if (!device) return device.error();
-    auto import = lease::make_owned<Import>();
+    auto import = lease::make_owned<Import>(nullptr, *device);
     if (!import) return lease::no_memory();
     const auto pd = import_pd((*device)->held, &context);
     if (!pd) return pd.error();
@@ -22,7 +22,7 @@ Result<> import_on(verbshare_lease& owner, ibv_context& context, ibv_pd** result
 Result<> unimport(verbshare_lease& owner, ibv_pd* pd) {
     auto import = owner.take_import(pd);
     if (!import) return fail(EINVAL, "the PD is not from verbshare_import_pd on this lease");
-    if (auto idle = check_no_parent_domain(pd); !idle) {
+    if (auto idle = check_no_parent_domain(import->device->held, pd); !idle) {
         owner.add_import(std::move(import));
         return idle;
     }
@@ -40,7 +40,7 @@ Result<ibv_pd*> import_pd(const lease::HeldDevice& device, ibv_context* context)
 
 // libmlx5 has no query for this, but ibv_dealloc_pd makes the same test before it goes to the
 // kernel. With a handle that cannot exist, the kernel then refuses and nothing is destroyed.
-Result<> check_no_parent_domain(ibv_pd*& pd) {
+Result<> check_no_parent_domain(const lease::HeldDevice& device, ibv_pd*& pd) {
     if (pd == nullptr) return {};
     const uint32_t handle = std::exchange(pd->handle, UINT32_MAX);
     const int code = ibv_dealloc_pd(pd);
@@ -50,7 +50,12 @@ Result<> check_no_parent_domain(ibv_pd*& pd) {
     }
     pd->handle = handle;
     if (code != EBUSY) return {};
-    return fail(EBUSY, "a parent domain still uses the PD; free it with ibv_dealloc_pd first");
+    if (device.was_reset()) {
+        pd = nullptr;
+        return {};
+    }
+    return fail(EBUSY, "a parent domain on ", device.label(),
+                " still uses the PD; free it with ibv_dealloc_pd first");
 }
 
 }  // namespace verbshare::library

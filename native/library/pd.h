@@ -8,8 +8,8 @@ namespace verbshare::library {
 
 Result<ibv_pd*> import_pd(const lease::HeldDevice& device, ibv_context* context);
 
-// EBUSY if ibv_unimport_pd would trip libmlx5's assert. On a dead device this may have to free the
-// structure, and then sets `pd` to null.
-Result<> check_no_parent_domain(ibv_pd*& pd);
+// EBUSY if ibv_unimport_pd would trip libmlx5's assert. After a reset it succeeds, and sets `pd`
+// to null if that must not be unimported.
+Result<> check_no_parent_domain(const lease::HeldDevice& device, ibv_pd*& pd);
 
 }  // namespace verbshare::library

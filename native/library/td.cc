@@ -40,16 +40,22 @@ Result<> alloc_td(Device& device, verbshare_td** result) {
     return {};
 }
 
-Result<> free_td(Td* td) {
-    if (td->pd != nullptr && ibv_dealloc_pd(td->pd) != 0) {
-        return fail(EBUSY, "a queue on ", td->device.held.label(),
+Result<> dealloc_domains(Td& td) {
+    if (td.pd != nullptr && ibv_dealloc_pd(td.pd) != 0) {
+        return fail(EBUSY, "a queue on ", td.device.held.label(),
                     " still uses the TD; destroy it first");
     }
-    if (ibv_dealloc_td(td->td) != 0) {
-        td->pd = alloc_parent_domain(*td);
-        return fail(EBUSY, "another parent domain on ", td->device.held.label(),
+    if (ibv_dealloc_td(td.td) != 0) {
+        td.pd = alloc_parent_domain(td);
+        return fail(EBUSY, "another parent domain on ", td.device.held.label(),
                     " still uses the TD; free it with ibv_dealloc_pd first");
     }
+    return {};
+}
+
+Result<> free_td(Td* td) {
+    // After a reset ibv_destroy_qp fails, and its QP would keep the lease open for good.
+    if (auto freed = dealloc_domains(*td); !freed && !td->device.held.was_reset()) return freed;
     --td->device.lease.tds;
     lease::Free()(td);
     return {};

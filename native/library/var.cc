@@ -121,9 +121,9 @@ int verbshare_unmap_var(verbshare_var* var) {
     return run_call(__func__, {var}, [&] { return unmap(static_cast<Var*>(var)); });
 }
 
-int verbshare_export_var(verbshare_var* var, verbshare_token* token) {
+int verbshare_export_var(const verbshare_var* var, verbshare_token* token) {
     return run_call(__func__, {var, token},
-                    [&] { return export_var(*static_cast<Var*>(var), token); });
+                    [&] { return export_var(*static_cast<const Var*>(var), token); });
 }
 
 int verbshare_import_var(verbshare_lease* lease, const verbshare_token* token,
