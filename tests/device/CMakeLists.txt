@@ -3,7 +3,7 @@ target_include_directories(dlopen-holder PRIVATE ${PROJECT_SOURCE_DIR}/native/in
 
 add_executable(failing-steps programs/failing_steps.cc programs/failure_injection.cc)
 target_link_libraries(failing-steps PRIVATE verbshare verbshare_uverbs)
-set_target_properties(failing-steps PROPERTIES ENABLE_EXPORTS ON)
+set_target_properties(failing-steps PROPERTIES ENABLE_EXPORTS ON UNITY_BUILD OFF)
 
 verbshare_test(device_tests
     LIBRARIES verbshare verbshare_uverbs verbshare_wire example_loopback PkgConfig::mlx5
@@ -38,6 +38,7 @@ foreach(rdma_core system new)
     device_run(simulator ${rdma_core} no-blueflame "NoBlueFlame*" --no-blueflame)
 endforeach()
 device_run(simulator system var-query "VarQuery*" --var-query)
+device_run(simulator system roce "Programs.Hello*" --topology tests/source/tests/device/roce.yaml)
 
 # Each of these is a boot, so a case runs with both rdma-cores only where they could differ. The
 # Agent and Driver suites use raw commands, and only a new libmlx5 offers TDs without BlueFlame.

@@ -3,6 +3,8 @@
 #include <grp.h>
 #include <gtest/gtest.h>
 #include <infiniband/mlx5dv.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -159,6 +161,19 @@ inline int wait_for(pid_t child) {
 template <typename Body>
 int in_child(Body body) {
     return wait_for(start_child(body));
+}
+
+inline bool may_mount() {
+    return in_child([] { _exit(unshare(CLONE_NEWNS) == 0 ? 0 : 1); }) == 0;
+}
+
+// In a child. Gives it a pod's view of the devices: /dev/null at `node`, and nothing else.
+inline bool see_only_stand_in(const Path& node) {
+    const char* simulator = getenv("VERBSHARE_SIM_DIR");
+    const Path nodes = simulator != nullptr ? Path(simulator) / "dev" : node.parent_path();
+    return unshare(CLONE_NEWNS) == 0 && mount("", "/", "", MS_REC | MS_PRIVATE, nullptr) == 0 &&
+           mount("", nodes.c_str(), "tmpfs", 0, nullptr) == 0 &&
+           symlink("/dev/null", (nodes / node.filename()).c_str()) == 0;
 }
 
 }  // namespace verbshare::test

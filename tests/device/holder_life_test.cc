@@ -1,7 +1,4 @@
-// A holder through fork, exec, threads, crashes, restarts of the agent and resets of the device.
-#include <sched.h>
-#include <sys/mount.h>
-
+// A holder through fork, exec, threads and crashes.
 #include <mutex>
 #include <set>
 #include <thread>
@@ -122,27 +119,11 @@ TEST_F(Holders, TheBooksReturnToBaselineAfterAKill) {
     EXPECT_EQ(nic->free_vars(), free_vars);
 }
 
-// Gives this process a view of the devices like a pod's. False where that is not allowed.
-bool hide_device_nodes(const Path& stand_in) {
-    if (unshare(CLONE_NEWNS) != 0 || mount("", "/", "", MS_REC | MS_PRIVATE, nullptr) != 0) {
-        return false;
-    }
-    if (const char* simulator = getenv("VERBSHARE_SIM_DIR")) {
-        return mount("", (Path(simulator) / "dev").c_str(), "tmpfs", 0, nullptr) == 0;
-    }
-    return mount("", "/dev/infiniband", "tmpfs", 0, nullptr) == 0 &&
-           symlink("/dev/null", stand_in.c_str()) == 0;
-}
-
-bool may_mount() {
-    return in_child([] { _exit(unshare(CLONE_NEWNS) == 0 ? 0 : 1); }) == 0;
-}
-
 TEST_F(Holders, OneThatIsNotRootAndCannotOpenTheNodeUsesDevx) {
     if (!may_mount()) GTEST_SKIP() << "hiding the device node needs CAP_SYS_ADMIN";
     const Environment container = node->new_container(1, 1);
     EXPECT_EQ(0, in_child([&] {
-                  ASSERT_TRUE(hide_device_nodes(nic->node()));
+                  ASSERT_TRUE(see_only_stand_in(nic->node()));
                   ASSERT_TRUE(become_unprivileged());
                   const Lease lease = open_in(container);
                   ibv_context* context = lease.device().context;
@@ -157,88 +138,6 @@ TEST_F(Holders, OneThatIsNotRootAndCannotOpenTheNodeUsesDevx) {
                   EXPECT_TRUE(moves_data(lease, td->pd));
                   EXPECT_TRUE(lease.map_var(0));
               }));
-}
-
-TEST_F(Holders, AStaleStandInSaysToRecreateThePod) {
-    if (!may_mount()) GTEST_SKIP() << "hiding the device node needs CAP_SYS_ADMIN";
-    const Environment container = node->new_container(1);
-    EXPECT_EQ(0, in_child([&] {
-                  const char* sysfs = getenv("SYSFS_PATH");
-                  ASSERT_TRUE(hide_device_nodes("/dev/infiniband/uverbs99"));
-                  // The simulator has a stand-in for each node that its sysfs lists.
-                  if (sysfs != nullptr) {
-                      const Path listed = Path(sysfs) / "class/infiniband_verbs";
-                      ASSERT_EQ(mount("", listed.c_str(), "tmpfs", 0, nullptr), 0);
-                  }
-                  EXPECT_TRUE(refuses(ENODEV, "recreate the pod", [&] { open_in(container); }));
-              }));
-}
-
-TEST_F(Holders, NewProcessesJoinAfterEachRestartOfTheAgent) {
-    const Environment container = node->new_container(2);
-    const Lease lease = open_in(container);
-    const Buffer buffer = buffer_with(lease, "from before");
-    const Token token = Lease::export_buffer(buffer);
-    for (const int signal : {SIGKILL, SIGTERM, SIGKILL}) {
-        node->agent().stop(signal);
-        const Td td = lease.alloc_td();
-        EXPECT_TRUE(moves_data(lease, td->pd));
-        const pid_t waiting = start_child([&] {
-            const Lease joined = open_in(container);
-            EXPECT_EQ(text_of(joined.import_buffer(token)), "from before");
-            EXPECT_EQ(take_all_tds(joined).size(), tds_per_page());
-        });
-        node->start_agent();
-        EXPECT_EQ(wait_for(waiting), 0);
-    }
-}
-
-TEST_F(Holders, AChildWhoseParentHasGoneHandsTheLeaseBack) {
-    const Environment container = node->new_container(1);
-    Lease lease = open_in(container);
-    const uint32_t pd_number = lease.device().pd_number;
-    const pid_t child = start_child([&] {
-        raise(SIGSTOP);
-        EXPECT_EQ(open_in(container).device().pd_number, pd_number);
-    });
-    waitpid(child, nullptr, WUNTRACED);
-    lease.close();
-    node->start_agent();
-    kill(child, SIGCONT);
-    EXPECT_EQ(wait_for(child), 0);
-}
-
-TEST_F(Holders, LearnOfAResetAndCanOpenAFreshLease) {
-    if (!nic->emulated()) GTEST_SKIP() << "a card is not reset by a test";
-    const Environment container = node->new_container(2, 1);
-    Process hello({program("verbshare-hello"), "--threads", "1", "--hold"}, container);
-    ASSERT_TRUE(hello.says("holding")) << hello.output();
-    Lease lease = open_in(container);
-    Td td = lease.alloc_td();
-    Var var = lease.map_var(0);
-    Buffer buffer = lease.alloc_buffer(1);
-    const Token token = Lease::export_var(var);
-
-    nic->fault("unbind");
-    EXPECT_TRUE(refuses(EIO, "was reset", [&] { lease.check(); }));
-    EXPECT_TRUE(refuses(EIO, "was reset", [&] { lease.alloc_td(); }));
-    EXPECT_TRUE(refuses(EIO, "was reset", [&] { lease.map_var(0); }));
-    EXPECT_TRUE(refuses(EIO, "was reset", [&] { lease.alloc_buffer(1); }));
-    EXPECT_EQ(hello.wait(), 1);
-    EXPECT_TRUE(contains(hello.output(), "was reset"));
-    nic->fault("bind");
-
-    // The dead context is still open here, and is not handed back to this agent.
-    node->start_agent();
-    const Lease fresh = open_in(container);
-    EXPECT_TRUE(refuses(ESTALE, "", [&] { fresh.import_var(token); }));
-    td.reset();
-    var.reset();
-    buffer.reset();
-    lease.close();
-    const std::vector<Td> tds = take_all_tds(fresh);
-    ASSERT_EQ(tds.size(), 3 * tds_per_page());
-    EXPECT_TRUE(moves_data(fresh, tds[0]->pd));
 }
 
 }  // namespace

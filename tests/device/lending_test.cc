@@ -154,6 +154,10 @@ TEST_F(Lending, NothingInUseCanBeReleased) {
     var.reset();
     buffer.reset();
 
+    {
+        const Queue outside_any_td(device.pd);
+        EXPECT_TRUE(refuses(EBUSY, "still has queues (CQs: 1)", [&] { lease.close(); }));
+    }
     attr.td = nullptr;
     parent = ibv_alloc_parent_domain(device.context, &attr);
     EXPECT_TRUE(refuses(EBUSY, "parent domain", [&] { lease.close(); }));

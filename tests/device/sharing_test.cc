@@ -54,6 +54,28 @@ TEST_F(Buffers, TheNicEnforcesTheirRightsBoundsAndPd) {
     EXPECT_EQ(text_of(source), "");
 }
 
+TEST_F(Buffers, OneWhoseUmemAnotherObjectUsesStaysUsable) {
+    const Lease lease = open_in(node->new_container(1));
+    Buffer buffer = lease.alloc_buffer(64, kRemote);
+    // CREATE_MKEY for the first byte, with local rights.
+    std::array<uint32_t, 68> in{0x200 << 16, 0, 0, 1 << 30, 0xd00, 0xffffff00};
+    in[7] = lease.device().pd_number;
+    in[11] = 1;
+    in[25] = buffer->umem_id;
+    std::ranges::transform(in, in.begin(), [](uint32_t word) { return htobe32(word); });
+    std::array<uint32_t, 4> out{};
+    mlx5dv_devx_obj* mkey = mlx5dv_devx_obj_create(lease.device().context, in.data(), sizeof in,
+                                                   out.data(), sizeof out);
+    ASSERT_NE(mkey, nullptr);
+    EXPECT_TRUE(refuses(EBUSY, "still uses the buffer's umem", [&] { buffer.reset(); }));
+    Queue(lease.device().pd)
+        .transfer(IBV_WR_RDMA_WRITE, buffer_with(lease, "kept"), buffer->iova, buffer->rkey);
+    EXPECT_EQ(text_of(buffer), "kept");
+    mlx5dv_devx_obj_destroy(mkey);
+    buffer.reset();
+    EXPECT_EQ(count_objects(lease, Object::kUmem) + count_objects(lease, Object::kDevx), 0);
+}
+
 TEST_F(Buffers, AFailureForMemlockNamesTheLimitAndTheSetting) {
     const Environment container = node->new_container(1);
     rlimit limit{};
