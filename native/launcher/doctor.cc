@@ -1,0 +1,112 @@
+#include "native/launcher/doctor.h"
+
+#include <sys/resource.h>
+
+#include <cstdlib>
+
+#include "native/launcher/exec.h"
+#include "native/launcher/findings.h"
+#include "native/launcher/open_lease.h"
+#include "native/launcher/trial.h"
+
+namespace verbshare::launcher {
+namespace {
+
+// Few real programs run in less, so below this the limit is a failure and not a warning.
+constexpr rlim_t kLeastMemlock = 64 << 20;
+constexpr rlim_t kMostToTry = 16 << 20;
+
+// `device` is null if the lease did not open.
+void check_memlock(Findings& findings, const verbshare_device* device) {
+    rlimit limit{};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    const rlim_t bytes = limit.rlim_cur;
+    if (bytes == RLIM_INFINITY) return findings.ok("memlock", "unlimited");
+    const auto size =
+        bytes >= 1 << 20 ? Text<31>(bytes >> 20, " MiB") : Text<31>(bytes >> 10, " KiB");
+    // Having the capability proves nothing: in a user namespace it does not count.
+    if (device != nullptr && bytes <= kMostToTry && can_pin(*device, bytes + 1)) {
+        return findings.ok("memlock", size, ", lifted by CAP_IPC_LOCK");
+    }
+    const Error problem = fail(ENOMEM, size, "; queues and registered memory count against it",
+                               "; set LimitMEMLOCK=infinity in containerd's or CRI-O's systemd "
+                               "unit (ulimit -l outside a container)");
+    bytes < kLeastMemlock ? findings.fail("memlock", problem) : findings.warn("memlock", problem);
+}
+
+void check_preload(Findings& findings) {
+    const auto preload = find_preload();
+    preload ? findings.ok("preload", *preload) : findings.fail("preload", preload.error());
+}
+
+// Returns whether a QP can be addressed through the port.
+bool check_gid(Findings& findings, const Text<95>& name, const Port& port) {
+    if (!port.roce()) return true;
+    const Gid* gid = port.best_gid();
+    if (gid == nullptr) {
+        findings.fail("gid", fail(EADDRNOTAVAIL, name, " has no GID; ", kGidFix));
+    } else if (!gid->routable()) {
+        findings.warn("gid", fail(EADDRNOTAVAIL, name, " has only link-local GIDs, such as GID ",
+                                  gid->entry.gid_index, "; ", kGidFix));
+    } else {
+        findings.ok("gid", name, ": use GID ", gid->entry.gid_index, ", ", gid->type(), ' ',
+                    gid->address());
+    }
+    return gid != nullptr;
+}
+
+void check_port(Findings& findings, const verbshare_device& device, uint8_t number) {
+    const auto port = Port::query(device.context, number);
+    if (!port) return findings.fail("port", port.error());
+    const Text<95> name(device.name, " port ", number);
+    if (!port->active()) {
+        const bool has_link = port->attributes().state != IBV_PORT_DOWN;
+        return findings.fail("port", fail(ENETDOWN, name, " is ", port->state(), "; ",
+                                          has_link ? "check that a subnet manager runs"
+                                                   : "check the cable, the switch and the node's "
+                                                     "interface"));
+    }
+    findings.ok("port", name, " is active");
+    if (!check_gid(findings, name, *port)) return;
+    const auto written = try_rdma_write(device, *port);
+    if (!written) return findings.fail("data", written.error());
+    findings.ok("data", name, ": an RDMA write of ", kTrialBytes, " bytes arrived");
+}
+
+// Only programs that ask the library for buffers need this.
+void check_buffers(Findings& findings, const verbshare_device& device) {
+    verbshare_buffer* buffer = nullptr;
+    const int result = verbshare_alloc_buffer(&device, kTrialBytes, 0, &buffer);
+    if (result != 0) return findings.warn("devx", fail(-result, verbshare_last_error()));
+    verbshare_free_buffer(buffer);
+    findings.ok("devx", device.name, " made a umem and an mkey");
+}
+
+void check_device(Findings& findings, const verbshare_device& device) {
+    findings.ok("lease", device.name, " (", device.address, "): ", device.td_units, " td, ",
+                device.var_units, " var");
+    const auto ports = count_ports(device.context);
+    if (!ports) return findings.fail("port", ports.error());
+    for (unsigned number = 1; number <= *ports; ++number) {
+        check_port(findings, device, number);
+    }
+    check_buffers(findings, device);
+}
+
+}  // namespace
+
+bool run_doctor(bool as_json) {
+    // QPs then post through the non-cached page that the container's processes share.
+    setenv("MLX5_SHUT_UP_BF", "1", 1);
+    Findings findings(as_json);
+    const auto lease = OpenLease::open();
+    if (!lease) findings.fail("lease", lease.error());
+    for (uint32_t index = 0; lease && lease->device(index) != nullptr; ++index) {
+        check_device(findings, *lease->device(index));
+    }
+    check_memlock(findings, lease ? lease->device(0) : nullptr);
+    check_preload(findings);
+    return findings.healthy();
+}
+
+}  // namespace verbshare::launcher

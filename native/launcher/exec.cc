@@ -1,0 +1,156 @@
+#include "native/launcher/exec.h"
+
+#include <cstdio>
+#include <cstring>
+
+#include "native/launcher/child.h"
+#include "native/launcher/placeholders.h"
+#include "native/launcher/registers.h"
+#include "native/launcher/report.h"
+#include "native/lease/holding.h"
+#include "native/lease/owned.h"
+
+namespace verbshare::launcher {
+namespace {
+
+constexpr const char* kTotalVariable = "MLX5_TOTAL_UUARS";
+constexpr const char* kDedicatedVariable = "MLX5_NUM_LOW_LAT_UUARS";
+constexpr const char* kNoBlueFlameVariable = "MLX5_SHUT_UP_BF";
+
+Result<> set_variable(const char* name, const char* value) {
+    if (setenv(name, value, 1) != 0) return fail_errno("cannot set ", name);
+    return {};
+}
+
+// Ours goes first: it must see each command before a preload that carries commands out.
+Result<> add_preload() {
+    const auto preload = find_preload();
+    if (!preload) return preload.error();
+    const char* others = getenv("LD_PRELOAD");
+    if (others == nullptr || *others == '\0') return set_variable("LD_PRELOAD", preload->c_str());
+    if (std::string_view(others, strcspn(others, ": ")) == preload->view()) return {};
+    char* list = nullptr;
+    if (asprintf(&list, "%s:%s", preload->c_str(), others) < 0) return lease::no_memory();
+    const lease::Owned<char> owned(list);
+    return set_variable("LD_PRELOAD", list);
+}
+
+// libmlx5 has one setting for all devices. Those without BlueFlame need no page.
+const lease::HeldDevice* device_with_fewest_pages(const lease::HeldDevices& devices) {
+    const lease::HeldDevice* fewest = nullptr;
+    for (uint32_t index = 0; index < devices.size(); ++index) {
+        const uint32_t pages = devices[index].header().page_count;
+        if (pages != 0 && (fewest == nullptr || pages < fewest->header().page_count)) {
+            fewest = &devices[index];
+        }
+    }
+    return fewest;
+}
+
+// Makes QPs outside a TD fit the lease. The user's own settings yield only to --processes.
+Result<> limit_registers(const lease::HeldDevices& devices, uint32_t processes) {
+    const char* no_blueflame = getenv(kNoBlueFlameVariable);
+    const bool chosen = getenv(kTotalVariable) != nullptr || getenv(kDedicatedVariable) != nullptr;
+    const lease::HeldDevice* device = device_with_fewest_pages(devices);
+    if (device == nullptr || (no_blueflame != nullptr && strcmp(no_blueflame, "0") != 0) ||
+        (chosen && processes == 0)) {
+        return {};
+    }
+    const uint32_t pages = device->header().page_count;
+    if (pages < processes) {
+        return fail(EDQUOT, processes, " processes need a page each, and the lease has ", pages,
+                    " on ", device->label(), "; request ", processes - pages,
+                    " more rdma/mlx5-td (the pool's -td resource), or set ", kNoBlueFlameVariable,
+                    "=1 to post without BlueFlame");
+    }
+    const auto registers = plan_registers(pages / std::max(processes, 1U), getpagesize());
+    if (!registers) return set_variable(kNoBlueFlameVariable, "1");
+    auto set = set_variable(kTotalVariable, Text<15>(registers->total).c_str());
+    return set ? set_variable(kDedicatedVariable, Text<15>(registers->dedicated).c_str()) : set;
+}
+
+Result<Text<63>> value_of(Field field, const lease::HeldDevice& device) {
+    if (field == Field::kPd) return Text<63>(device.header().pd_handle);
+    if (field == Field::kPci) return Text<63>(device.header().address.data());
+    if (field == Field::kIbdev) return Text<63>(device.header().name.data());
+    // Only a command that asks for the fd inherits it.
+    if (fcntl(device.uverbs.get(), F_SETFD, 0) != 0) return fail_errno("cannot pass on {fd}");
+    return Text<63>(device.uverbs.get());
+}
+
+Result<> write_filled(FILE* out, const char* word, const lease::HeldDevices& devices) {
+    for (std::string_view rest = word; !rest.empty();) {
+        const Piece piece = take_piece(rest);
+        fwrite(piece.text.data(), 1, piece.text.size(), out);
+        if (!piece.field) continue;
+        if (piece.device >= devices.size()) {
+            return fail(ENODEV, "the lease's last device is ", devices.size() - 1,
+                        ", so this cannot be filled in: ", word);
+        }
+        const auto value = value_of(*piece.field, devices[piece.device]);
+        if (!value) return value.error();
+        fputs(value->c_str(), out);
+    }
+    return {};
+}
+
+// The new words last as long as the process, like those that they replace.
+Result<> fill_placeholders(std::span<char*> command, const lease::HeldDevices& devices) {
+    for (char*& word : command) {
+        if (strchr(word, '{') == nullptr) continue;
+        char* filled = nullptr;
+        size_t size = 0;
+        FILE* out = open_memstream(&filled, &size);
+        if (out == nullptr) return lease::no_memory();
+        auto written = write_filled(out, word, devices);
+        if (fclose(out) != 0) return lease::no_memory();
+        word = filled;
+        if (!written) return written;
+    }
+    return {};
+}
+
+}  // namespace
+
+Result<Text<PATH_MAX>> find_preload() {
+    std::array<char, PATH_MAX> prefix{};
+    if (readlink("/proc/self/exe", prefix.data(), prefix.size() - 1) < 0) {
+        return fail(errno, "cannot read /proc/self/exe; mount /proc");
+    }
+    for (int level = 0; level < 2; ++level) {
+        if (char* slash = strrchr(prefix.data(), '/')) *slash = '\0';
+    }
+    const Text<PATH_MAX> path(prefix.data(), "/lib/libverbshare-preload.so");
+    if (access(path.c_str(), R_OK) != 0) {
+        return fail(errno, "cannot read ", path,
+                    "; run /run/verbshare/bin/verbshare, or keep bin/ "
+                    "and lib/ side by side");
+    }
+    if (strpbrk(path.c_str(), ": ") != nullptr) {
+        return fail(EINVAL, "LD_PRELOAD cannot name ", path,
+                    "; install verbshare under a path with no space or colon");
+    }
+    return path;
+}
+
+Result<int> exec(const Arguments& arguments) {
+    if (auto added = add_preload(); !added) return added.error();
+    const auto tally = arguments.report ? share_tally() : nullptr;
+    if (!tally) return tally.error();
+
+    const auto holding = lease::Holding::open();
+    if (!holding) return holding.error();
+    const lease::HeldDevices& devices = (*holding)->devices();
+    if (auto limited = limit_registers(devices, arguments.processes); !limited) {
+        return limited.error();
+    }
+    if (auto filled = fill_placeholders(arguments.command, devices); !filled) return filled.error();
+    if (arguments.report) begin_report(**tally, devices);
+
+    const auto wait_status = run_child(arguments.command.data());
+    if (!wait_status) return wait_status;
+    if (arguments.report) print_report(**tally, devices, arguments.json);
+    return end_like(*wait_status);
+}
+
+}  // namespace verbshare::launcher

@@ -1,0 +1,42 @@
+#include "native/launcher/findings.h"
+
+#include "native/preload/complain.h"
+
+namespace verbshare::launcher {
+
+Findings::Findings(bool as_json) {
+    if (as_json) json_.emplace(stdout).list("checks");
+}
+
+Findings::~Findings() {
+    if (json_) json_->end_list().flag("ok", healthy_);
+}
+
+void Findings::fail(const char* check, const Error& problem) {
+    healthy_ = false;
+    add_problem("fail", check, problem);
+}
+
+void Findings::add_problem(const char* result, const char* check, const Error& problem) {
+    const std::string_view whole = problem.message.view();
+    const size_t split = whole.rfind("; ");
+    if (split == std::string_view::npos) {
+        return add(result, check, whole, "run verbsharectl doctor on the node");
+    }
+    add(result, check, {whole.data(), split}, whole.data() + split + 2);
+}
+
+void Findings::add(std::string_view result, const char* check, std::string_view message,
+                   std::string_view fix) {
+    if (json_) {
+        json_->object().text("name", check).text("result", result);
+        json_->text("message", message).text("fix", fix).end_object();
+        return;
+    }
+    printf("%-6s%-10s%s\n", result == "fail" ? "FAIL" : Text<7>(result).c_str(), check,
+           printable(message).c_str());
+    if (!fix.empty()) printf("%16sfix: %s\n", "", printable(fix).c_str());
+    fflush(stdout);  // the next check may hang
+}
+
+}  // namespace verbshare::launcher

@@ -1,0 +1,96 @@
+#include "native/launcher/info.h"
+
+#include "native/launcher/json.h"
+#include "native/launcher/open_lease.h"
+#include "native/launcher/ports.h"
+#include "native/lease/claims.h"
+#include "native/lease/holding.h"
+#include "native/preload/complain.h"
+
+namespace verbshare::launcher {
+namespace {
+
+void print_device(const verbshare_device& device, lease::Use use) {
+    printf("%s (%s)", printable(device.name).c_str(), device.address);
+    if (device.numa_node >= 0) printf(", NUMA node %d", device.numa_node);
+    printf("\n  units   %u td, %u var\n", device.td_units, device.var_units);
+    printf("  in use  %u/%u pages, %u/%u VARs\n", use.pages, device.pages, use.vars,
+           device.var_units);
+}
+
+void print_port(const Port& port) {
+    printf("  port %u  %s, ", port.number(), port.state());
+    port.roce() ? printf("Ethernet\n") : printf("InfiniBand, LID %u\n", port.attributes().lid);
+    const Gid* best = port.best_gid();
+    for (const Gid& gid : port.gids()) {
+        printf("    GID %-3u %-10s  %s%s\n", gid.entry.gid_index, gid.type(), gid.address().c_str(),
+               port.roce() && &gid == best ? "  (use this one)" : "");
+    }
+    if (port.roce() && (best == nullptr || !best->routable())) {
+        printf("    no %s GID; %s\n", best == nullptr ? "usable" : "routable", kGidFix);
+    }
+}
+
+void begin_device(Json& json, const verbshare_device& device, lease::Use use) {
+    json.object().text("name", device.name).text("address", device.address);
+    json.number("numaNode", device.numa_node);
+    json.object("units").number("td", device.td_units).number("var", device.var_units).end_object();
+    json.object("pages").number("quota", device.pages).number("used", use.pages).end_object();
+    json.object("vars").number("quota", device.var_units).number("used", use.vars).end_object();
+    json.list("ports");
+}
+
+void add_port(Json& json, const Port& port) {
+    json.object().number("number", port.number()).text("state", port.state());
+    json.text("linkLayer", port.roce() ? "ether" : "infiniband");
+    if (!port.roce()) json.number("lid", port.attributes().lid);
+    if (const Gid* best = port.best_gid()) json.number("gidIndex", best->entry.gid_index);
+    json.list("gids");
+    for (const Gid& gid : port.gids()) {
+        json.object().number("index", gid.entry.gid_index).text("type", gid.type());
+        json.text("address", gid.address().view()).end_object();
+    }
+    json.end_list().end_object();
+}
+
+// `json` is null for text.
+Result<> describe(const verbshare_device& device, Json* json) {
+    // The library has no call for what other processes use, so that is read from the table.
+    const lease::Holding::Match held = lease::Holding::find_context(device.context->cmd_fd);
+    if (!held.holding) return fail(EIO, device.name, " was reset just now; try again");
+    const lease::Use use = lease::count_use(*held.device);
+    const auto ports = count_ports(device.context);
+    if (!ports) return ports.error();
+
+    json != nullptr ? begin_device(*json, device, use) : print_device(device, use);
+    Result<> outcome;
+    for (unsigned number = 1; number <= *ports && outcome; ++number) {
+        if (const auto port = Port::query(device.context, number)) {
+            json != nullptr ? add_port(*json, *port) : print_port(*port);
+        } else {
+            outcome = port.error();
+        }
+    }
+    if (json != nullptr) json->end_list().end_object();
+    return outcome;
+}
+
+}  // namespace
+
+Result<> print_info(bool as_json) {
+    const auto holding = lease::Holding::open();
+    if (!holding) return holding.error();
+    const auto lease = OpenLease::open();
+    if (!lease) return lease.error();
+
+    std::optional<Json> json;
+    if (as_json) json.emplace(stdout).list("devices");
+    Result<> outcome;
+    for (uint32_t index = 0; outcome && lease->device(index) != nullptr; ++index) {
+        outcome = describe(*lease->device(index), json ? &*json : nullptr);
+    }
+    if (json) json->end_list();
+    return outcome;
+}
+
+}  // namespace verbshare::launcher

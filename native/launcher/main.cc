@@ -1,0 +1,57 @@
+// `verbshare`: the command that each grant mounts into its container.
+#include <fcntl.h>
+
+#include <cstdio>
+
+#include "native/launcher/doctor.h"
+#include "native/launcher/exec.h"
+#include "native/launcher/info.h"
+#include "native/preload/complain.h"
+
+namespace verbshare::launcher {
+namespace {
+
+// Otherwise one of the lease's fds would take that number, and get what is written to it.
+void occupy_standard_streams() {
+    for (int fd = 0; fd <= 2; ++fd) {
+        if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
+    }
+}
+
+Result<int> perform(const Arguments& arguments) {
+    switch (arguments.action) {
+        case Action::kExec:
+            return exec(arguments);
+        case Action::kDoctor:
+            return run_doctor(arguments.json) ? 0 : kExitFailure;
+        case Action::kInfo:
+            if (auto printed = print_info(arguments.json); !printed) return printed.error();
+            break;
+        case Action::kVersion:
+            puts("verbshare " VERBSHARE_VERSION);
+            break;
+        case Action::kHelp:
+            fputs(kHelp, stdout);
+            break;
+    }
+    return 0;
+}
+
+}  // namespace
+}  // namespace verbshare::launcher
+
+int main(int argc, char** argv) {
+    using namespace verbshare;
+    using namespace verbshare::launcher;
+    occupy_standard_streams();
+    const auto arguments = parse_arguments({argv + 1, argv + std::max(argc, 1)});
+    if (!arguments) {
+        complain(Text<799>(arguments.error().message, " (see verbshare --help)").view());
+        return kExitUsage;
+    }
+    auto status = perform(*arguments);
+    if (fflush(stdout) != 0 || ferror(stdout) != 0) status = fail(EIO, "cannot write to stdout");
+    if (status) return *status;
+    complain(status.error().message.view());
+    return kExitFailure;
+}

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <verbshare.h>
+
+#include <memory>
+
+#include "base/result.h"
+
+namespace verbshare::launcher {
+
+// The lease as a program that links the library has it.
+class OpenLease {
+public:
+    static Result<OpenLease> open() {
+        verbshare_lease* lease = nullptr;
+        const int result = verbshare_open(nullptr, &lease);
+        if (result != 0) return fail(-result, verbshare_last_error());
+        return OpenLease(lease);
+    }
+
+    // Null past the last.
+    const verbshare_device* device(uint32_t index) const {
+        const verbshare_device* device = nullptr;
+        return verbshare_get_device(lease_.get(), index, &device) == 0 ? device : nullptr;
+    }
+
+private:
+    explicit OpenLease(verbshare_lease* lease) : lease_(lease, verbshare_close) {}
+
+    std::unique_ptr<verbshare_lease, decltype(&verbshare_close)> lease_;
+};
+
+}  // namespace verbshare::launcher

@@ -1,0 +1,96 @@
+#include "native/launcher/ports.h"
+
+#include <cstring>
+
+namespace verbshare::launcher {
+namespace {
+
+in6_addr as_ipv6(const ibv_gid& gid) {
+    in6_addr address{};
+    memcpy(&address, gid.raw, sizeof address);
+    return address;
+}
+
+bool is_ipv4(const Gid& gid) {
+    const in6_addr address = as_ipv6(gid.entry.gid);
+    return gid.entry.gid_type != IBV_GID_TYPE_IB && IN6_IS_ADDR_V4MAPPED(&address);
+}
+
+int merit(const Gid& gid) {
+    return (gid.routable() ? 4 : 0) + (gid.entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 0) +
+           (is_ipv4(gid) ? 1 : 0);
+}
+
+Error query_failure(ibv_context* context, const char* verb, int code) {
+    return fail(code, verb, " on ", context->device->name, ": ", describe_errno(code),
+                "; run verbsharectl doctor on the node");
+}
+
+}  // namespace
+
+Text<INET6_ADDRSTRLEN> Gid::address() const {
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    if (is_ipv4(*this)) {
+        inet_ntop(AF_INET, &entry.gid.raw[sizeof(in6_addr) - sizeof(in_addr)], text.data(),
+                  text.size());
+    } else {
+        inet_ntop(AF_INET6, entry.gid.raw, text.data(), text.size());
+    }
+    return Text<INET6_ADDRSTRLEN>(text.data());
+}
+
+const char* Gid::type() const {
+    if (entry.gid_type == IBV_GID_TYPE_ROCE_V2) return "RoCE v2";
+    return entry.gid_type == IBV_GID_TYPE_ROCE_V1 ? "RoCE v1" : "InfiniBand";
+}
+
+bool Gid::routable() const {
+    const in6_addr address = as_ipv6(entry.gid);
+    return !IN6_IS_ADDR_LINKLOCAL(&address);
+}
+
+Result<Port> Port::query(ibv_context* context, uint8_t number) {
+    Port port;
+    port.number_ = number;
+    if (const int code = ibv_query_port(context, number, &port.attributes_); code != 0) {
+        return query_failure(context, "ibv_query_port", code);
+    }
+    const int length = std::min<int>(port.attributes_.gid_tbl_len, port.gids_.size());
+    for (int index = 0; index < length; ++index) {
+        ibv_gid_entry entry{};
+        const int code = ibv_query_gid_ex(context, number, index, &entry, 0);
+        if (code == ENODATA) continue;
+        if (code != 0) return query_failure(context, "ibv_query_gid_ex", code);
+        // An InfiniBand table's unused entries have the subnet's prefix, and no GUID.
+        if (!port.roce() && entry.gid.global.interface_id == 0) continue;
+        port.gids_[port.gid_count_++] = {entry};
+    }
+    return port;
+}
+
+const char* Port::state() const {
+    switch (attributes_.state) {
+        case IBV_PORT_ACTIVE:
+            return "active";
+        case IBV_PORT_INIT:
+            return "initializing";
+        case IBV_PORT_ARMED:
+            return "armed";
+        default:
+            return "down";
+    }
+}
+
+const Gid* Port::best_gid() const {
+    const auto usable = gids();
+    return usable.empty() ? nullptr : &*std::ranges::max_element(usable, {}, merit);
+}
+
+Result<uint8_t> count_ports(ibv_context* context) {
+    ibv_device_attr attributes{};
+    const int code = ibv_query_device(context, &attributes);
+    if (code != 0) return query_failure(context, "ibv_query_device", code);
+    return attributes.phys_port_cnt;
+}
+
+}  // namespace verbshare::launcher

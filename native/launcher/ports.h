@@ -1,0 +1,49 @@
+#pragma once
+
+#include <arpa/inet.h>
+#include <infiniband/verbs.h>
+
+#include <span>
+
+#include "base/result.h"
+
+namespace verbshare::launcher {
+
+struct Gid {
+    Text<INET6_ADDRSTRLEN> address() const;
+    const char* type() const;
+    // Whether it can be of use beyond the port's own link.
+    bool routable() const;
+
+    ibv_gid_entry entry;
+};
+
+// A port, and the entries of its GID table that are not empty.
+class Port {
+public:
+    static Result<Port> query(ibv_context* context, uint8_t number);
+
+    uint8_t number() const { return number_; }
+    const ibv_port_attr& attributes() const { return attributes_; }
+    bool active() const { return attributes_.state == IBV_PORT_ACTIVE; }
+    bool roce() const { return attributes_.link_layer == IBV_LINK_LAYER_ETHERNET; }
+    const char* state() const;
+
+    std::span<const Gid> gids() const { return {gids_.data(), gid_count_}; }
+    // The one to pass to a program: RoCE v2 before v1, and IPv4 before IPv6. Null if there is none.
+    const Gid* best_gid() const;
+
+private:
+    uint8_t number_ = 0;
+    ibv_port_attr attributes_{};
+    std::array<Gid, 256> gids_{};  // an address handle's index has 8 bits
+    size_t gid_count_ = 0;
+};
+
+Result<uint8_t> count_ports(ibv_context* context);
+
+// For a RoCE port that has no routable GID.
+inline constexpr const char* kGidFix =
+    "give the NIC's interface an IP address on the node, or give the pod a secondary network on it";
+
+}  // namespace verbshare::launcher

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <verbshare.h>
+
+#include "native/launcher/ports.h"
+
+// What doctor tries on a device.
+namespace verbshare::launcher {
+
+inline constexpr size_t kTrialBytes = 2048;
+
+// Makes a QP that is connected to itself through `port`, writes kTrialBytes, and compares them.
+Result<> try_rdma_write(const verbshare_device& device, const Port& port);
+
+// Whether this process may register that much memory.
+bool can_pin(const verbshare_device& device, size_t bytes);
+
+}  // namespace verbshare::launcher

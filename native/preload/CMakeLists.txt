@@ -1,0 +1,16 @@
+# What the preload shares with the launcher.
+add_library(verbshare_exec STATIC complain.cc tally.cc)
+target_link_libraries(verbshare_exec PUBLIC verbshare_lease)
+verbshare_runs_in_pod(verbshare_exec)
+
+# It links no rdma-core, so the program keeps whichever copy it would have loaded.
+add_library(verbshare-preload SHARED commands.cc libc.cc nodes.cc)
+target_link_libraries(verbshare-preload PRIVATE verbshare_exec)
+verbshare_runs_in_pod(verbshare-preload)
+
+set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/preload.map)
+target_link_options(verbshare-preload PRIVATE LINKER:--version-script=${version_script})
+if(NOT VERBSHARE_SANITIZE)
+    target_link_options(verbshare-preload PRIVATE LINKER:-z,defs)
+endif()
+set_target_properties(verbshare-preload PROPERTIES LINKER_LANGUAGE C LINK_DEPENDS ${version_script})
