@@ -76,6 +76,9 @@ spec:
             - --device-dir=/host/dev/infiniband
             - --log-level=info
             - --log-format=text
+          env:
+            # For verbsharectl.
+            - {name: VERBSHARE_STATE_DIR, value: /var/lib/verbshare}
           securityContext:
             privileged: true
             readOnlyRootFilesystem: true
@@ -88,7 +91,7 @@ spec:
           # A bad device does not fail this probe: a restart would not mend it.
           livenessProbe:
             exec:
-              command: [verbsharectl, --state-dir=/var/lib/verbshare, ping]
+              command: [verbsharectl, ping]
             periodSeconds: 30
             timeoutSeconds: 10
           terminationMessagePolicy: FallbackToLogsOnError

@@ -91,7 +91,14 @@ def test_the_state_has_the_hosts_path_in_both_containers() -> None:
     for container in pod["containers"]:
         assert by_name(container["volumeMounts"])["state"]["mountPath"] == "/data/state"
         assert "--state-dir=/data/state" in container["command"]
-    assert "--state-dir=/data/state" in pod["containers"][0]["livenessProbe"]["exec"]["command"]
+    assert by_name(pod["containers"][0]["env"])["VERBSHARE_STATE_DIR"]["value"] == "/data/state"
+
+
+def test_the_agent_can_watch_for_nics_before_the_simulator_has_started() -> None:
+    pod = pod_template(EVERYTHING)["spec"]
+    volumes = by_name(pod["volumes"])
+    assert {"path": "/var/lib/verbshare-sim/dev", "type": "DirectoryOrCreate"} in [
+        volumes[mount["name"]].get("hostPath") for mount in pod["containers"][0]["volumeMounts"]]
 
 
 def test_the_simulator_joins_every_pool_and_keeps_its_settings() -> None:

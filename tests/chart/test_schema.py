@@ -62,7 +62,7 @@ def test_a_bad_value_is_refused_with_its_path(values: Object, named: list[str]) 
 
 def check_config(values: Object, directory: Path) -> Object:
     """What the agent makes of the chart's config file, with the defaults filled in."""
-    program = Path(os.environ.get("VERBSHARE_BUILD", SOURCE / "build")) / "bin/verbsharectl"
+    program = Path(os.environ.get("VERBSHARE_BUILD_DIR", SOURCE / "build")) / "bin/verbsharectl"
     file = directory / "config.yaml"
     file.write_text(render(values)["ConfigMap/verbshare"]["data"]["config.yaml"])
     return dict(yaml.safe_load(subprocess.check_output([program, "check-config", file])))

@@ -37,15 +37,17 @@ spec:
             {{- end }}
             - --log-level={{ .Values.agent.logLevel }}
             - --log-format={{ .Values.logFormat }}
-          {{- if $simulated }}
           env:
+            # For verbsharectl.
+            - {name: VERBSHARE_STATE_DIR, value: {{ $state }}}
+            {{- if $simulated }}
             {{- $env := include "verbshare.simulatorEnv" . | fromYaml }}
             {{- /* The image's own shim, because the simulator may not have started yet. */}}
             {{- $_ := set $env "LD_PRELOAD" "/usr/local/lib/libverbshare-sim.so" }}
             {{- range $name, $value := $env }}
             - {name: {{ $name }}, value: {{ $value }}}
             {{- end }}
-          {{- end }}
+            {{- end }}
           securityContext:
             {{- toYaml ($simulated | ternary .Values.plugin .Values.agent).securityContext | nindent 12 }}
           resources:
@@ -53,7 +55,7 @@ spec:
           # A bad device does not fail this probe: a restart would not mend it.
           livenessProbe:
             exec:
-              command: [verbsharectl, --state-dir={{ $state }}, ping]
+              command: [verbsharectl, ping]
             periodSeconds: 30
             timeoutSeconds: 10
           terminationMessagePolicy: FallbackToLogsOnError
@@ -63,6 +65,7 @@ spec:
             - {name: state, mountPath: {{ $state }}}
             {{- if $simulated }}
             - {name: simulator, mountPath: {{ include "verbshare.simulatorDir" . }}, readOnly: true}
+            - {name: simulator-nodes, mountPath: {{ include "verbshare.simulatorDir" . }}/dev, readOnly: true}
             {{- else }}
             - {name: sys, mountPath: /host/sys, readOnly: true}
             # All of /dev, because /dev/infiniband comes and goes with the driver.
@@ -111,6 +114,9 @@ spec:
         {{- if $simulated }}
         - name: simulator
           hostPath: {path: {{ include "verbshare.simulatorDir" . }}, type: DirectoryOrCreate}
+        # The agent watches this for NICs, so it must be there even if the simulator starts later.
+        - name: simulator-nodes
+          hostPath: {path: {{ include "verbshare.simulatorDir" . }}/dev, type: DirectoryOrCreate}
         {{- else }}
         - name: sys
           hostPath: {path: /sys, type: Directory}
