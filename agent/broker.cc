@@ -15,18 +15,18 @@ void give_up(const std::vector<Credential>& credentials, const std::string& addr
 
 Step hand_back_step(const PodRequest& request, const std::string& address, int context_fd,
                     int table_fd, wire::Table table) {
-    return {address,
-            [=, claim = claim_on(address, request.grants()),
-             table = std::make_shared<wire::Table>(std::move(table))](
-                DeviceState& state) -> Result<Handout> {
-                auto context = state.nic.adopt(context_fd);
-                auto adopted = context ? state.book.hand_back(claim, *context, *table, table_fd)
-                                       : context.error();
-                // A reset that the holder had not yet noticed.
-                if (adopted.code() == EIO) give_up(request.credentials, address);
-                if (!adopted && adopted.code() != EIO) return adopted.error();
-                return Handout{};
-            }};
+    const Attempt attempt = [=, claim = claim_on(address, request.grants()),
+                             table = std::make_shared<wire::Table>(std::move(table))](
+                                DeviceState& state) -> Result<Handout> {
+        auto context = state.nic.adopt(context_fd);
+        auto adopted =
+            context ? state.book.hand_back(claim, *context, *table, table_fd) : context.error();
+        // A reset that the holder had not yet noticed.
+        if (adopted.code() == EIO) give_up(request.credentials, address);
+        if (!adopted && adopted.code() != EIO) return adopted.error();
+        return Handout{};
+    };
+    return {address, [attempt] { return attempt; }};
 }
 
 }  // namespace
@@ -35,11 +35,15 @@ Ticket Broker::prepare(const std::vector<GrantPtr>& grants, std::chrono::millise
                        Answer answer) {
     std::vector<Step> steps;
     for (const std::string& address : addresses_of(grants)) {
-        steps.push_back(
-            {address, [claim = claim_on(address, grants)](DeviceState& state) -> Result<Handout> {
-                 if (auto ready = state.book.prepare(claim); !ready) return ready.error();
-                 return Handout{};
-             }});
+        const auto plan = [this, grants, claim = claim_on(address, grants)]() -> Attempt {
+            return [claim, current = are_current(grants)](DeviceState& state) -> Result<Handout> {
+                if (!current)
+                    return fail(ESTALE, "these units went to a later pod; recreate the pod");
+                if (auto ready = state.book.prepare(claim); !ready) return ready.error();
+                return Handout{};
+            };
+        };
+        steps.push_back({address, plan});
     }
     return run_errand(loop_, devices_, std::move(steps), timeout, std::move(answer));
 }
@@ -51,16 +55,18 @@ Ticket Broker::serve(const PodRequest& request, Answer answer) {
 
 Ticket Broker::open(const PodRequest& request, Answer answer) {
     const std::vector<GrantPtr> grants = request.grants();
-    const bool may_create = std::ranges::none_of(
-        grants, [this](const GrantPtr& grant) { return grants_.is_superseded(grant); });
     for (const GrantPtr& grant : grants) {
         grants_.note_open(grant);
     }
     std::vector<Step> steps;
     for (const std::string& address : addresses_of(grants)) {
-        steps.push_back({address, [=, claim = claim_on(address, grants)](DeviceState& state) {
-                             return state.book.open(claim, request.credentials, may_create);
-                         }});
+        const auto plan = [this, request, claim = claim_on(address, grants)]() -> Attempt {
+            return
+                [request, claim, may_create = are_current(request.grants())](DeviceState& state) {
+                    return state.book.open(claim, request.credentials, may_create);
+                };
+        };
+        steps.push_back({address, plan});
     }
     return run_errand(loop_, devices_, std::move(steps), request.timeout,
                       [this, answer = std::move(answer), began = Clock::now()](auto handouts) {
@@ -92,6 +98,11 @@ Ticket Broker::hand_back(const PodRequest& request, Answer answer) {
     const auto timeout =
         std::max<std::chrono::milliseconds>(request.timeout, std::chrono::seconds(5));
     return run_errand(loop_, devices_, std::move(steps), timeout, std::move(answer));
+}
+
+bool Broker::are_current(const std::vector<GrantPtr>& grants) const {
+    return std::ranges::none_of(
+        grants, [this](const GrantPtr& grant) { return grants_.is_superseded(grant); });
 }
 
 void Broker::release(const GrantPtr& grant) {

@@ -28,6 +28,7 @@ public:
 private:
     Ticket open(const PodRequest& request, Answer answer);
     Ticket hand_back(const PodRequest& request, Answer answer);
+    bool are_current(const std::vector<GrantPtr>& grants) const;
 
     EventLoop& loop_;
     DeviceSet& devices_;

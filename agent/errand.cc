@@ -44,16 +44,19 @@ private:
 
     void attempt(size_t index) {
         const std::string& address = parts_[index].step.address;
+        if (!devices_.scanned()) return take(index, fail(EAGAIN, "the agent is still starting"));
         Device* device = devices_.find(address);
         if (device == nullptr) {
-            return take(index, fail(devices_.scanned() ? ENODEV : EAGAIN, "there is no device ",
-                                    address, "; see verbsharectl devices, or recreate the pod"));
+            return take(index, fail(ENODEV, "there is no device ", address,
+                                    "; see verbsharectl devices, or recreate the pod"));
         }
         if (device->thread().hung()) return take(index, fail(EAGAIN, "the device is busy"));
         watch_for_hang(index);
-        device->thread().ask(parts_[index].step.run, [weak = weak_from_this(), index](auto result) {
-            if (const auto self = weak.lock()) self->take(index, std::move(result));
-        });
+        device->thread().ask(parts_[index].step.plan(),
+                             [weak = weak_from_this(), index](auto result) {
+                                 if (const auto self = weak.lock())
+                                     self->take(index, std::move(result));
+                             });
     }
 
     void watch_for_hang(size_t index) {
@@ -74,7 +77,7 @@ private:
             return;
         }
         if (result.code() != EAGAIN) return finish(result.error());
-        if (const Device* device = devices_.find(part.step.address)) {
+        if (const Device* device = devices_.find(part.step.address); device && devices_.scanned()) {
             if (auto usable = check_usable(*device); !usable) return finish(usable.error());
         }
         const Clock::duration left = deadline_ - Clock::now();

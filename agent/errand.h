@@ -5,10 +5,13 @@
 
 namespace verbshare {
 
-// One device's part of an errand. It runs on that device's thread, and again after EAGAIN.
+using Attempt = std::function<Result<Handout>(DeviceState&)>;
+
+// One device's part of an errand. `plan` runs on the loop and gives what to run on that device's
+// thread. After EAGAIN both run again, so a wait never acts on what was true when it began.
 struct Step {
     std::string address;
-    std::function<Result<Handout>(DeviceState&)> run;
+    std::function<Attempt()> plan;
 };
 
 // Runs the steps side by side, and answers with their handouts in order, or with the first error.
