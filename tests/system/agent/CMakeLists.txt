@@ -1,0 +1,3 @@
+verbshare_test(agent_system_tests LABEL system
+    LIBRARIES verbshare_wire
+    PROGRAMS verbshare-agent verbshare-sim scripted-holder)
