@@ -5,10 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from cluster import BUILD, SOURCE, WAIT_FACTOR, Cluster, Object, run, wait_for
+from cluster import BUILD, SOURCE, WAIT_FACTOR, Cluster, Failure, Object, run, wait_for
 
 # Set by in-vm, where the node has the real driver.
 REAL_DRIVER = os.environ.get("CLUSTER_MACHINE_NICS") == "1"
+REAL_DEVICE = Path("/sys/class/infiniband/mlx5_0/device")
+SIMULATOR = "--dir=/var/lib/verbshare-sim"
 TD_UNITS = 32
 VAR_UNITS = 8
 CAPACITY = {"rdma/mlx5-td": TD_UNITS, "rdma/mlx5-var": VAR_UNITS}
@@ -72,12 +74,18 @@ class Release:
     def books(self) -> dict[str, int]:
         """What the NIC itself has handed out, by kind."""
         if REAL_DRIVER:
-            text = Path("/sys/class/infiniband/mlx5_0/device/firmware_books").read_text()
+            text = (REAL_DEVICE / "firmware_books").read_text()
         else:
-            text = self.cluster.run(BUILD / "bin/verbshare-sim", "books", "--dir=/var/lib/verbshare-sim", "mlx5_0")
+            text = self.cluster.run(BUILD / "bin/verbshare-sim", "books", SIMULATOR, "mlx5_0")
         counts = {words[0]: int(words[1]) for words in map(str.split, text.splitlines())}
         # The kernel makes a CQ and a QP of its own on first use, so those have no baseline.
         return {kind: counts[kind] for kind in ("uctx", "uar", "var") if kind in counts}
+
+    def fault(self, fault: str) -> None:
+        if REAL_DRIVER:
+            (REAL_DEVICE / "firmware_fault").write_text(fault)
+        else:
+            self.cluster.run(BUILD / "bin/verbshare-sim", "fault", SIMULATOR, "mlx5_0", fault)
 
     def await_idle(self) -> dict[str, int]:
         """Waits until no lease is left and the stock is full, and returns the NIC's books."""

@@ -1,0 +1,55 @@
+"""One cluster serves the whole run. Each test has a namespace, and must leave the NIC as it was."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+
+import pytest
+
+from cluster import Cluster, Failure, Unavailable, new_cluster, wait_for
+from release import CAPACITY, Release, load_images
+from workloads import Namespace
+
+numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def cluster() -> Iterator[Cluster]:
+    try:
+        with new_cluster() as made:
+            load_images(made)
+            yield made
+    except Unavailable as reason:
+        pytest.skip(str(reason))
+
+
+@pytest.fixture
+def release(cluster: Cluster) -> Release:
+    release = Release(cluster)
+    if not release.pods() or cluster.node_resources("allocatable") != CAPACITY:
+        release.install()
+    return release
+
+
+@pytest.fixture
+def tenant(cluster: Cluster, release: Release, request: pytest.FixtureRequest) -> Iterator[Namespace]:
+    baseline = release.await_idle()
+    failures = request.session.testsfailed
+    namespace = Namespace(cluster, f"tenant-{next(numbers)}")
+    yield namespace
+    if request.session.testsfailed > failures:
+        explain(cluster, release, namespace)
+    namespace.clear()
+    release.await_idle()
+    wait_for(f"the NIC's books to be {baseline} again", lambda: release.books() == baseline, 30)
+
+
+def explain(cluster: Cluster, release: Release, namespace: Namespace) -> None:
+    for event in namespace.events():
+        if event["type"] != "Normal":
+            print(event["involvedObject"]["name"], event["reason"], event["message"])
+    for pods in (f"{namespace.name}_*", "verbshare_*"):
+        for log in sorted(cluster.state.glob(f"log/pods/{pods}/*/*.log")):
+            print(f"--- {log.relative_to(cluster.state)}", *log.read_text().splitlines()[-20:], sep="\n")
+    with contextlib.suppress(Failure):
+        print(release.ctl("status"))
