@@ -39,7 +39,7 @@ int complain(std::string_view message, int status) {
 
 void add_machine_options(CLI::App& app, MachineOptions& options) {
     Traits& traits = options.traits;
-    auto* devices = app.add_option("--devices", options.devices, "Devices")
+    auto* devices = app.add_option("--devices", options.devices, "How many InfiniBand NICs")
                         ->check(CLI::Range(0U, kMaxDevices))
                         ->capture_default_str();
     app.add_option("--uars", traits.uars,
@@ -156,6 +156,11 @@ int run(int argc, char** argv) {
                  "verbshare-sim");
     app.footer("To run a command with the NICs: verbshare-sim [OPTIONS] -- COMMAND [ARG...]");
     app.require_subcommand(0, 1);
+    app.failure_message([](const CLI::App*, const CLI::Error& error) {
+        const bool stray = dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
+        return "verbshare-sim: " + std::string(error.what()) +
+               (stray ? "; a command goes after --" : "") + "; see --help\n";
+    });
     MachineOptions machine_options;
     ControlOptions control_options;
     std::string directory;
@@ -168,8 +173,9 @@ int run(int argc, char** argv) {
     char** const end = argv + argc;
     char** const dashes = std::find(argv, end, std::string_view("--"));
     const std::vector<std::string> command(std::min(dashes + 1, end), end);
-    if (auto status = parse_command_line(app, static_cast<int>(dashes - argv), argv))
+    if (auto status = parse_command_line(app, static_cast<int>(dashes - argv), argv)) {
         return *status;
+    }
     if (command.empty() == app.get_subcommands().empty()) {
         return complain("give either a command after --, or a subcommand; see --help", kExitUsage);
     }

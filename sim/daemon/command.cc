@@ -20,6 +20,13 @@ sigset_t command_signals() {
     return set;
 }
 
+void append_to_variable(const char* name, const std::string& item) {
+    const char* others = getenv(name);
+    const std::string before =
+        others != nullptr && *others != '\0' ? others + std::string(":") : "";
+    setenv(name, (before + item).c_str(), 1);
+}
+
 [[noreturn]] void become(const std::vector<std::string>& command, const Directory& directory,
                          const Inherited& inherited) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -28,10 +35,9 @@ sigset_t command_signals() {
     sigprocmask(SIG_SETMASK, &inherited.blocked, nullptr);
 
     // The shim stands in for the kernel, so it goes after every other preload.
-    const char* others = getenv("LD_PRELOAD");
-    const std::string before =
-        others != nullptr && *others != '\0' ? others + std::string(":") : "";
-    setenv("LD_PRELOAD", (before + directory.shim().native()).c_str(), 1);
+    append_to_variable("LD_PRELOAD", directory.shim());
+    // Otherwise a program built with AddressSanitizer refuses to start behind a preload.
+    append_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
     setenv("SYSFS_PATH", directory.sys().c_str(), 1);
     setenv(kDirectoryVariable, directory.root().c_str(), 1);
 

@@ -1,6 +1,7 @@
 // Faults, planned failures and counts: what the control socket can ask of the daemon.
 
 #include <charconv>
+#include <set>
 
 #include "base/host/log.h"
 #include "sim/control.h"
@@ -61,6 +62,28 @@ std::vector<std::string> split_words(std::string_view message) {
 Result<std::string> no_text(const Result<>& result) {
     if (!result) return result.error();
     return std::string();
+}
+
+// As the kernel chooses. A name that is not mlx5_N stays, as if udev gave it again.
+Binding lowest_free_binding(const Device& device, const Fabric& others) {
+    std::set<std::string> names;
+    std::set<uint32_t> numbers;
+    for (const Device* other : others) {
+        names.insert(other->binding.name);
+        numbers.insert(other->binding.uverbs);
+    }
+    Binding binding{device.spec.name, 0, device.binding.port_up};
+    while (numbers.contains(binding.uverbs)) {
+        ++binding.uverbs;
+    }
+    const std::string stem = "mlx5_";
+    if (binding.name.starts_with(stem) && isdigit(binding.name[stem.size()]) != 0) {
+        uint32_t number = 0;
+        do {
+            binding.name = stem + std::to_string(number++);
+        } while (names.contains(binding.name));
+    }
+    return binding;
 }
 
 }  // namespace
@@ -147,7 +170,11 @@ Result<> Daemon::fault(Slot& slot, const std::string& fault, const std::string& 
 
 Result<Binding> Daemon::choose_binding(const Slot& slot, const std::string& name,
                                        const std::string& uverbs) const {
-    Binding binding = slot.driver.device.binding;
+    const Device& device = slot.driver.device;
+    Fabric others;
+    std::ranges::copy_if(fabric_, std::back_inserter(others),
+                         [&](const Device* other) { return other != &device && other->bound(); });
+    Binding binding = lowest_free_binding(device, others);
     if (!name.empty()) binding.name = name;
     if (!is_valid_name(binding.name, 63)) {
         return fail(EINVAL, "--name takes up to 63 letters, digits, _, - or .");
@@ -157,8 +184,7 @@ Result<Binding> Daemon::choose_binding(const Slot& slot, const std::string& name
         if (!number) return number.error();
         binding.uverbs = *number;
     }
-    for (const Device* other : fabric_) {
-        if (other == &slot.driver.device || !other->bound()) continue;
+    for (const Device* other : others) {
         if (other->binding.name == binding.name || other->binding.uverbs == binding.uverbs) {
             return fail(EEXIST, other->spec.address, " is ", other->binding.name, " at uverbs",
                         other->binding.uverbs, "; choose another --name or --uverbs");

@@ -6,12 +6,12 @@
 namespace verbshare::sim {
 namespace {
 
-enum Opcode : uint16_t {
+enum CommandOpcode : uint16_t {
     kQueryHcaCap = 0x100,
     kCreateMkey = 0x200,
     kQueryMkey = 0x201,
     kAllocPd = 0x800,
-    kNop = 0x80d,
+    kNopCommand = 0x80d,
     kAllocTransportDomain = 0x816,
 };
 
@@ -115,7 +115,8 @@ void create_object(Call& call) {
     constexpr uint16_t kOut = MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_OUT;
     const Bytes command = call.bytes(MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_IN);
     const uint64_t opcode = get(command, kOpcode);
-    require(call.context.uctx && opcode != kQueryHcaCap && opcode != kNop && opcode != kQueryMkey,
+    require(call.context.uctx && opcode != kQueryHcaCap && opcode != kNopCommand &&
+                opcode != kQueryMkey,
             EINVAL);
     auto object = std::make_shared<DevxObject>(call.device);
     if (opcode == kCreateMkey) {
@@ -155,7 +156,7 @@ void general_command(Call& call) {
         describe_capabilities(call.device.spec, get(command, kModifier) >> 1,
                               std::span(response).subspan(kHeaderSize));
     } else {
-        require(call.context.uctx && get(command, kOpcode) == kNop, EINVAL);
+        require(call.context.uctx && get(command, kOpcode) == kNopCommand, EINVAL);
         call.device.firmware.count("NOP");
     }
     call.out_bytes(MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT, response.data(), response.size());

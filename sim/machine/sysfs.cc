@@ -4,6 +4,7 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "base/fd.h"
 #include "sim/protocol.h"
 
 namespace verbshare::sim {
@@ -11,7 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-[[gnu::format(printf, 1, 2)]] std::string format(const char* pattern, ...) {
+[[gnu::format(printf, 1, 2)]] std::string printed(const char* pattern, ...) {
     std::array<char, 128> text{};
     va_list values;
     va_start(values, pattern);
@@ -22,17 +23,22 @@ namespace fs = std::filesystem;
 
 using Attributes = std::vector<std::pair<std::string, std::string>>;
 
-void write(const Path& directory, const Attributes& attributes) {
+void write_attributes(const Path& directory, const Attributes& attributes) {
     fs::create_directories(directory);
     for (const auto& [name, value] : attributes) {
-        if (auto written = replace_file(directory / name, value + "\n", 0444); !written) {
-            throw fs::filesystem_error("cannot write", directory / name,
+        const Path path = directory / name;
+        // Nobody can find a new attribute yet, and one that changes must never be seen half done.
+        const auto file = open_file(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0444);
+        const Result<> written =
+            file ? write_all(file->get(), value + "\n") : replace_file(path, value + "\n", 0444);
+        if (!written) {
+            throw fs::filesystem_error("cannot write", path,
                                        {written.code(), std::generic_category()});
         }
     }
 }
 
-void link(const Path& from, const Path& target) {
+void make_link(const Path& from, const Path& target) {
     fs::create_directories(from.parent_path());
     fs::create_directories(target);
     fs::create_symlink(target.lexically_relative(from.parent_path()), from);
@@ -40,20 +46,20 @@ void link(const Path& from, const Path& target) {
 
 std::string format_guid(uint64_t guid) {
     const auto group = [guid](int shift) { return static_cast<unsigned>(guid >> shift & 0xffff); };
-    return format("%04x:%04x:%04x:%04x", group(48), group(32), group(16), group(0));
+    return printed("%04x:%04x:%04x:%04x", group(48), group(32), group(16), group(0));
 }
 
 std::string format_gid(const Gid& gid) {
     std::string text;
     for (size_t i = 0; i < gid.bytes.size(); i += 2) {
-        text += format("%s%02x%02x", i == 0 ? "" : ":", gid.bytes[i], gid.bytes[i + 1]);
+        text += printed("%s%02x%02x", i == 0 ? "" : ":", gid.bytes[i], gid.bytes[i + 1]);
     }
     return text;
 }
 
 std::string modalias(const DeviceSpec& device) {
-    return format("pci:v%08Xd%08Xsv%08Xsd00000000bc02sc%02Xi00", device.vendor, device.device_id,
-                  device.vendor, device.ethernet ? 0 : 7);
+    return printed("pci:v%08Xd%08Xsv%08Xsd00000000bc02sc%02Xi00", device.vendor, device.device_id,
+                   device.vendor, device.ethernet ? 0 : 7);
 }
 
 // BAR 0 holds the device's own pages, and BAR 2 those of its SFs.
@@ -68,8 +74,8 @@ std::string resources(const DeviceSpec& device) {
         const bool used = sizes[bar] != 0;
         const uint64_t start = used ? (uint64_t{device.index + 1} << 42) + (bar << 38) : 0;
         text +=
-            format("%s0x%016" PRIx64 " 0x%016" PRIx64 " 0x%016" PRIx64, bar == 0 ? "" : "\n", start,
-                   used ? start + sizes[bar] - 1 : 0, used ? kPrefetchable64BitMemory : 0);
+            printed("%s0x%016" PRIx64 " 0x%016" PRIx64 " 0x%016" PRIx64, bar == 0 ? "" : "\n",
+                    start, used ? start + sizes[bar] - 1 : 0, used ? kPrefetchable64BitMemory : 0);
     }
     return text;
 }
@@ -88,9 +94,9 @@ void write_gids(const Path& port, const DeviceSpec& device) {
         if (!device.ethernet) continue;
         netdevs.emplace_back(index, device.bond.empty() ? device.netdev : device.bond);
     }
-    write(port / "gids", gids);
-    write(port / "gid_attrs/types", types);
-    write(port / "gid_attrs/ndevs", netdevs);
+    write_attributes(port / "gids", gids);
+    write_attributes(port / "gid_attrs/types", types);
+    write_attributes(port / "gid_attrs/ndevs", netdevs);
 }
 
 std::string uverbs_name(const Binding& binding) {
@@ -101,8 +107,9 @@ std::string uverbs_name(const Binding& binding) {
 
 Sysfs::Sysfs(Path root, std::vector<DeviceSpec> devices, bool exclusive_netns)
     : root_(std::move(root)), devices_(std::move(devices)) {
-    write(root_ / "module/ib_core/parameters", {{"netns_mode", exclusive_netns ? "N" : "Y"}});
-    write(root_ / "class/infiniband_verbs", {{"abi_version", "6"}});
+    write_attributes(root_ / "module/ib_core/parameters",
+                     {{"netns_mode", exclusive_netns ? "N" : "Y"}});
+    write_attributes(root_ / "class/infiniband_verbs", {{"abi_version", "6"}});
     for (const char* directory : {"class/infiniband", "class/net", "bus/pci/devices"}) {
         fs::create_directories(root_ / directory);
     }
@@ -117,9 +124,9 @@ Sysfs::Sysfs(Path root, std::vector<DeviceSpec> devices, bool exclusive_netns)
         if (!device.bond.empty()) add_bond(device);
         if (device.function == Function::kVf) {
             const Path parent = directory_of(devices_[device.parent]);
-            link(directory_of(device) / "physfn", parent);
-            link(parent / ("virtfn" + std::to_string(device.number)), directory_of(device));
-            write(parent, {{"sriov_numvfs", std::to_string(device.number + 1)}});
+            make_link(directory_of(device) / "physfn", parent);
+            make_link(parent / ("virtfn" + std::to_string(device.number)), directory_of(device));
+            write_attributes(parent, {{"sriov_numvfs", std::to_string(device.number + 1)}});
         }
     }
 }
@@ -140,53 +147,55 @@ Path Sysfs::driver_directory(const DeviceSpec& device) const {
 
 void Sysfs::add_pci(const DeviceSpec& device, const std::string& address) const {
     const Path directory = pci_directory(address);
-    write(directory, {{"vendor", format("0x%04x", device.vendor)},
-                      {"device", format("0x%04x", device.device_id)},
-                      {"class", device.ethernet ? "0x020000" : "0x020700"},
-                      {"modalias", modalias(device)},
-                      {"numa_node", std::to_string(device.numa_node)},
-                      {"resource", resources(device)},
-                      {"uevent", "PCI_SLOT_NAME=" + address}});
-    link(directory / "subsystem", root_ / "bus/pci");
-    link(root_ / "bus/pci/devices" / address, directory);
+    write_attributes(directory, {{"vendor", printed("0x%04x", device.vendor)},
+                                 {"device", printed("0x%04x", device.device_id)},
+                                 {"class", device.ethernet ? "0x020000" : "0x020700"},
+                                 {"modalias", modalias(device)},
+                                 {"numa_node", std::to_string(device.numa_node)},
+                                 {"resource", resources(device)},
+                                 {"uevent", "PCI_SLOT_NAME=" + address}});
+    make_link(directory / "subsystem", root_ / "bus/pci");
+    make_link(root_ / "bus/pci/devices" / address, directory);
 }
 
 void Sysfs::add_sf(const DeviceSpec& device) const {
     const Path directory = directory_of(device);
     // A real SF's modalias is auxiliary:mlx5_core.sf, and libibverbs finds its provider by netlink.
     // Without netlink it needs a PCI one.
-    write(directory, {{"sfnum", std::to_string(device.number)}, {"modalias", modalias(device)}});
-    link(directory / "subsystem", root_ / "bus/auxiliary");
-    link(root_ / "bus/auxiliary/devices" / device.address, directory);
+    write_attributes(directory,
+                     {{"sfnum", std::to_string(device.number)}, {"modalias", modalias(device)}});
+    make_link(directory / "subsystem", root_ / "bus/auxiliary");
+    make_link(root_ / "bus/auxiliary/devices" / device.address, directory);
 }
 
 void Sysfs::add_bond(const DeviceSpec& device) const {
     const Path bond = root_ / "devices/virtual/net" / device.bond;
     const std::string peer_netdev = device.netdev + "b";
-    write(bond, {{"ifindex", std::to_string(device.ifindex() + 1)}, {"type", "1"}});
-    write(bond / "bonding", {{"slaves", device.netdev + " " + peer_netdev}});
-    link(root_ / "class/net" / device.bond, bond);
+    write_attributes(bond, {{"ifindex", std::to_string(device.ifindex() + 1)}, {"type", "1"}});
+    write_attributes(bond / "bonding", {{"slaves", device.netdev + " " + peer_netdev}});
+    make_link(root_ / "class/net" / device.bond, bond);
 
     const Path peer = pci_directory(device.bond_peer);
     add_pci(device, device.bond_peer);
-    link(peer / "driver", driver_directory(device));
+    make_link(peer / "driver", driver_directory(device));
     add_netdev(device, peer, peer_netdev, device.ifindex() + 2);
 }
 
 void Sysfs::add_to_class(const std::string& name, const Path& directory, const Path& parent) const {
-    link(directory / "device", parent);
-    link(directory / "subsystem", root_ / "class" / name);
-    link(root_ / "class" / name / directory.filename(), directory);
+    make_link(directory / "device", parent);
+    make_link(directory / "subsystem", root_ / "class" / name);
+    make_link(root_ / "class" / name / directory.filename(), directory);
 }
 
 Path Sysfs::add_netdev(const DeviceSpec& device, const Path& parent, const std::string& name,
                        uint32_t ifindex) const {
     Path directory = parent / "net" / name;
-    write(directory, {{"ifindex", std::to_string(ifindex)},
-                      {"type", device.ethernet ? "1" : "32"},
-                      {"dev_port", "0"}});
-    if (!device.bond.empty())
-        link(directory / "master", root_ / "devices/virtual/net" / device.bond);
+    write_attributes(directory, {{"ifindex", std::to_string(ifindex)},
+                                 {"type", device.ethernet ? "1" : "32"},
+                                 {"dev_port", "0"}});
+    if (!device.bond.empty()) {
+        make_link(directory / "master", root_ / "devices/virtual/net" / device.bond);
+    }
     add_to_class("net", directory, parent);
     return directory;
 }
@@ -194,32 +203,32 @@ Path Sysfs::add_netdev(const DeviceSpec& device, const Path& parent, const std::
 // Each class link is made last, so that whoever finds it finds everything behind it.
 void Sysfs::bind(const DeviceSpec& device, const Binding& binding) const {
     const Path parent = directory_of(device);
-    link(parent / "driver", driver_directory(device));
-    link(driver_directory(device) / device.address, parent);
+    make_link(parent / "driver", driver_directory(device));
+    make_link(driver_directory(device) / device.address, parent);
     add_netdev(device, parent, device.netdev, device.ifindex());
 
     const Path rdma = parent / "infiniband" / binding.name;
-    write(rdma, {{"node_type", "1: CA"},
-                 {"node_guid", format_guid(device.guid())},
-                 {"sys_image_guid", format_guid(device.guid())},
-                 {"node_desc", "simulated ConnectX"},
-                 {"fw_ver", device.firmware},
-                 {"hca_type", "MT" + std::to_string(device.device_id)},
-                 {"board_id", "SIMULATED"}});
-    write(rdma / "ports/1", {{"link_layer", device.ethernet ? "Ethernet" : "InfiniBand"},
-                             {"rate", "100 Gb/sec (4X EDR)"},
-                             {"lid", format("0x%x", device.lid())},
-                             {"sm_lid", device.ethernet ? "0x0" : "0x1"}});
-    write(rdma / "ports/1/pkeys", {{"0", "0xffff"}});
+    write_attributes(rdma, {{"node_type", "1: CA"},
+                            {"node_guid", format_guid(device.guid())},
+                            {"sys_image_guid", format_guid(device.guid())},
+                            {"node_desc", "simulated ConnectX"},
+                            {"fw_ver", device.firmware},
+                            {"hca_type", "MT" + std::to_string(device.device_id)},
+                            {"board_id", "SIMULATED"}});
+    write_attributes(rdma / "ports/1", {{"link_layer", device.ethernet ? "Ethernet" : "InfiniBand"},
+                                        {"rate", "100 Gb/sec (4X EDR)"},
+                                        {"lid", printed("0x%x", device.lid())},
+                                        {"sm_lid", device.ethernet ? "0x0" : "0x1"}});
+    write_attributes(rdma / "ports/1/pkeys", {{"0", "0xffff"}});
     write_gids(rdma / "ports/1", device);
     show_port(device, binding);
     add_to_class("infiniband", rdma, parent);
 
     const Path verbs = parent / "infiniband_verbs" / uverbs_name(binding);
     const dev_t number = node_number(binding.uverbs);
-    write(verbs, {{"abi_version", "1"},
-                  {"ibdev", binding.name},
-                  {"dev", format("%u:%u", major(number), minor(number))}});
+    write_attributes(verbs, {{"abi_version", "1"},
+                             {"ibdev", binding.name},
+                             {"dev", printed("%u:%u", major(number), minor(number))}});
     add_to_class("infiniband_verbs", verbs, parent);
 }
 
@@ -236,11 +245,11 @@ void Sysfs::unbind(const DeviceSpec& device, const Binding& binding) const {
 
 void Sysfs::show_port(const DeviceSpec& device, const Binding& binding) const {
     const char* down = device.ethernet ? "3: Disabled" : "2: Polling";
-    write(directory_of(device) / "infiniband" / binding.name / "ports/1",
-          {{"phys_state", binding.port_up ? "5: LinkUp" : down},
-           {"state", binding.port_up ? "4: ACTIVE" : "1: DOWN"}});
-    write(directory_of(device) / "net" / device.netdev,
-          {{"operstate", binding.port_up ? "up" : "down"}});
+    write_attributes(directory_of(device) / "infiniband" / binding.name / "ports/1",
+                     {{"phys_state", binding.port_up ? "5: LinkUp" : down},
+                      {"state", binding.port_up ? "4: ACTIVE" : "1: DOWN"}});
+    write_attributes(directory_of(device) / "net" / device.netdev,
+                     {{"operstate", binding.port_up ? "up" : "down"}});
 }
 
 }  // namespace verbshare::sim

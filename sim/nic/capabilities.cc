@@ -10,7 +10,7 @@ constexpr uint32_t kVdpaEmulation = 0x13;
 constexpr uint64_t kVirtioNetQueueObjects = 1 << 13;
 constexpr uint32_t kPagesPerMib = 256;
 
-uint32_t log2(uint32_t value) {
+uint32_t ceil_log2(uint32_t value) {
     return value == 0 ? 0 : std::bit_width(value - 1);
 }
 
@@ -29,25 +29,25 @@ void describe_general(const DeviceSpec& spec, std::span<uint8_t> data) {
     set(data, {0x1fc, 4}, 1);                                            // cqe_version
     set(data, {0x21d, 1}, spec.ethernet);                                // roce
     set(data, {0x240, 1}, spec.uars_per_page() > 1);                     // uar_4k
-    set(data, {0x24a, 6}, log2(spec.uars / kPagesPerMib));               // uar_sz
-    set(data, {0x258, 8}, log2(kAdapterPage));                           // log_pg_sz
+    set(data, {0x24a, 6}, ceil_log2(spec.uars / kPagesPerMib));          // uar_sz
+    set(data, {0x258, 8}, ceil_log2(kAdapterPage));                      // log_pg_sz
     set(data, {0x260, 1}, spec.blueflame);                               // bf
     set(data, {0x26b, 5}, kLogBlueFlameSize);                            // log_bf_reg_size
-    set(data, {0x32b, 5}, log2(spec.pds));                               // log_max_pd
+    set(data, {0x32b, 5}, ceil_log2(spec.pds));                          // log_max_pd
     set(data, {0x400, 64}, spec.vars > 0 ? kVirtioNetQueueObjects : 0);  // general_obj_types
     set(data, {0x463, 5}, 12);                                           // log_max_uctx
     set(data, {0x46b, 5}, kLogMaxObjects);                               // log_max_umem
-    set(data, {0x490, 16}, log2(spec.uars_per_page()));                  // log_uar_page_sz
+    set(data, {0x490, 16}, ceil_log2(spec.uars_per_page()));             // log_uar_page_sz
     set(data, {0x520, 32}, spec.uars_per_page());                        // num_of_uars_per_page
     set(data, {0x680, 1}, has_sfs);                                      // sf
-    set(data, {0x683, 5}, log2(spec.sf_count));                          // log_max_sf
-    set(data, {0x690, 8}, log2(spec.sf_pages));                          // log_min_sf_size
+    set(data, {0x683, 5}, ceil_log2(spec.sf_count));                     // log_max_sf
+    set(data, {0x690, 8}, ceil_log2(spec.sf_pages));                     // log_min_sf_size
 }
 
 // In mlx5_ifc_virtio_emulation_cap_bits.
 void describe_vars(const DeviceSpec& spec, std::span<uint8_t> data) {
-    set(data, {0x33, 5}, log2(kAdapterPage));             // log_doorbell_stride
-    set(data, {0x3b, 5}, log2(spec.vars));                // log_doorbell_bar_size
+    set(data, {0x33, 5}, ceil_log2(kAdapterPage));        // log_doorbell_stride
+    set(data, {0x3b, 5}, ceil_log2(spec.vars));           // log_doorbell_bar_size
     set(data, {0x40, 64}, kFirstVarPage * kAdapterPage);  // doorbell_bar_offset
 }
 

@@ -38,6 +38,10 @@ Next<int, int, const char*, int, unsigned, struct statx*> next_statx("statx");
 Next<int, const char*, int> next_access("access");
 Next<int, const char*, int> next_euidaccess("euidaccess");
 Next<int, int, const char*, int, int> next_faccessat("faccessat");
+Next<int, const char*, mode_t> next_chmod("chmod");
+Next<int, int, const char*, mode_t, int> next_fchmodat("fchmodat");
+Next<ssize_t, const char*, const char*, void*, size_t> next_getxattr("getxattr");
+Next<ssize_t, const char*, const char*, void*, size_t> next_lgetxattr("lgetxattr");
 Next<DIR*, const char*> next_opendir("opendir");
 Next<int, int, const char*, uint32_t> next_inotify_add_watch("inotify_add_watch");
 Next<int, int, unsigned long> next_ioctl("ioctl");
@@ -167,6 +171,23 @@ ALIAS(eaccess, euidaccess);
 
 REPLACE(int, faccessat, (int directory, const char* path, int mode, int flags)) {
     return next_faccessat(directory, Redirected(path).c_str(), mode, flags);
+}
+
+REPLACE(int, chmod, (const char* path, mode_t mode)) {
+    return next_chmod(Redirected(path).c_str(), mode);
+}
+
+REPLACE(int, fchmodat, (int directory, const char* path, mode_t mode, int flags)) {
+    return next_fchmodat(directory, Redirected(path).c_str(), mode, flags);
+}
+
+// For ls -l.
+REPLACE(ssize_t, getxattr, (const char* path, const char* name, void* value, size_t size)) {
+    return next_getxattr(Redirected(path).c_str(), name, value, size);
+}
+
+REPLACE(ssize_t, lgetxattr, (const char* path, const char* name, void* value, size_t size)) {
+    return next_lgetxattr(Redirected(path).c_str(), name, value, size);
 }
 
 REPLACE(DIR*, opendir, (const char* path)) {
