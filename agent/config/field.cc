@@ -15,7 +15,7 @@ void Field::refuse(std::string message) const {
 
 Field Field::child(NodePtr node, std::string_view key, int line) const {
     const std::string quoted = shown(key);
-    const bool plain = quoted.size() == key.size() + 2 && !key.empty() &&
+    const bool plain = quoted == fmt::format("\"{}\"", key) && !key.empty() &&
                        key.find_first_of(" .") == std::string_view::npos;
     Field field = *this;
     field.node_ = std::move(node);
