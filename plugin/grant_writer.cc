@@ -11,7 +11,7 @@ namespace {
 // Enough for the containers of a pod, whose calls come back to back.
 constexpr size_t kPreparedDrafts = 4;
 
-// The agent retires a grant only for a younger one, so the youngest is always there.
+// The clock may have been set back since the last plugin wrote one.
 int64_t youngest_grant(const StateDir& state) {
     int64_t youngest = 0;
     pb::GrantRecord record;

@@ -1,0 +1,1 @@
+verbshare_test(plugin_unit_tests LABEL unit LIBRARIES verbshare_plugin)

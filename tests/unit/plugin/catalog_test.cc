@@ -1,0 +1,129 @@
+#include "plugin/catalog.h"
+
+#include <google/protobuf/text_format.h>
+#include <gtest/gtest.h>
+
+#include "plugin/owners.h"
+
+namespace verbshare::plugin {
+namespace {
+
+template <typename Message>
+Message from_text(const std::string& text) {
+    Message message;
+    EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &message));
+    return message;
+}
+
+v1beta1::DeviceList list_of(const Listing& listing) {
+    v1beta1::DeviceList list;
+    EXPECT_TRUE(list.ParseFromString(listing.bytes));
+    return list;
+}
+
+TEST(Catalog, AListHasEachUnitsHealthAndNumaNode) {
+    const auto resource = from_text<pb::Resource>(R"(
+        offers { address: "a" units: 2 unhealthy: 1 numa_node: 0 }
+        offers { address: "b" units: 1 numa_node: -1 })");
+    EXPECT_EQ(list_of(list_units(resource, false)).ShortDebugString(),
+              R"(devices { id: "a-td-0" health: "Healthy" topology { nodes { } } } )"
+              R"(devices { id: "a-td-1" health: "Unhealthy" topology { nodes { } } } )"
+              R"(devices { id: "b-td-0" health: "Healthy" })");
+    const v1beta1::DeviceList without_agent = list_of(list_units(resource, true));
+    for (const v1beta1::Device& device : without_agent.devices()) {
+        EXPECT_EQ(device.health(), "Unhealthy");
+    }
+}
+
+TEST(Catalog, ACutListFitsAndHasTheSameUnitsWhateverTheirHealth) {
+    pb::Resource resource;
+    for (const char last : {'a', 'b', 'c', 'd', 'e'}) {
+        pb::Offer& offer = *resource.add_offers();
+        offer.set_address(std::string(50, 'x') + last);
+        offer.set_units(kMaxUnitsPerDevice);
+    }
+    const Listing healthy = list_units(resource, false);
+    const Listing unhealthy = list_units(resource, true);
+    EXPECT_LE(unhealthy.bytes.size(), kMaxListSize);
+    EXPECT_GT(unhealthy.bytes.size(), kMaxListSize - 100);
+    EXPECT_EQ(healthy.left_out, unhealthy.left_out);
+    EXPECT_EQ(list_of(healthy).devices_size() + healthy.left_out, 5 * kMaxUnitsPerDevice);
+}
+
+TEST(Catalog, NamesThatCouldLeaveTheirDirectoryAreRefused) {
+    for (const char* text : {
+             R"(pod_files: "..")",
+             R"(pod_files: "a/b")",
+             R"(resources { name: "mlx5-td" })",
+             R"(resources { name: "rdma/.." })",
+             R"(resources { name: "rdma/a/b" })",
+             R"(resources { name: "rdma/a" } resources { name: "rdma/a" })",
+             R"(resources { name: "rdma/a" offers { address: "../x" } })",
+             R"(resources { name: "rdma/a" offers { address: "a" node: "../mem" } })",
+             R"(resources { name: "rdma/a" offers { address: "a" units: 16385 } })",
+             R"(resources { name: "rdma/a" offers { address: "a" } offers { address: "a" } })",
+         }) {
+        EXPECT_EQ(check_inventory(from_text<pb::Inventory>(text)).code(), EINVAL) << text;
+    }
+    EXPECT_TRUE(check_inventory(from_text<pb::Inventory>(R"(
+        pod_files: "0.1.0+a1" resources { name: "example.com/a_b.c-td"
+        offers { address: "0000:3b:00.0" node: "uverbs12" units: 16384 } offers { address: "b" } })")));
+}
+
+TEST(Catalog, APerDeviceResourcesSiblingIsOnItsDevice) {
+    const auto inventory = from_text<pb::Inventory>(R"(
+        resources { name: "rdma/p-0-td" pool: "p" offers { address: "a" } }
+        resources { name: "rdma/p-1-td" pool: "p" offers { address: "b" } }
+        resources { name: "rdma/p-1-var" pool: "p" kind: UNIT_KIND_VAR offers { address: "b" } })");
+    EXPECT_EQ(find_sibling(inventory, inventory.resources(0)), nullptr);
+    EXPECT_EQ(find_sibling(inventory, inventory.resources(1)), &inventory.resources(2));
+}
+
+TEST(Owners, OnlyOurUnitsCountHoweverTheKubeletGroupsThem) {
+    const Owners owners{owners_in(from_text<v1::PodList>(R"(
+        pods { name: "web" containers { name: "nginx" } }
+        pods { name: "kv-0" namespace: "store" containers {
+            name: "kv"
+            devices { resource: "rdma/mlx5-td" ids: "a-td-10" }
+            devices { resource: "example.com/gpu" ids: "GPU-1" ids: "a-td-3" }
+            devices { resource: "rdma/mlx5-td" ids: "a-td-2" ids: "a-td-10" }
+            devices { resource: "rdma/mlx5-var" ids: "a-var-0" } } })")),
+                        7};
+    EXPECT_EQ(owners_request(owners).ShortDebugString(),
+              R"(owners { owners { container { namespace: "store" pod: "kv-0" name: "kv" } )"
+              R"(units: "a-td-2" units: "a-td-10" units: "a-var-0" } listed_unix_nanos: 7 })");
+    const Unit two{"a", pb::UNIT_KIND_TD, 2};
+    const Unit ten{"a", pb::UNIT_KIND_TD, 10};
+    EXPECT_EQ(find_owner(owners, "rdma/mlx5-td", {two, ten}), owners.containers.data());
+    EXPECT_EQ(find_owner(owners, "rdma/mlx5-td", {two}), nullptr);
+}
+
+// The bytes follow the field numbers of the kubelet's own files, so a renumbered field fails here.
+TEST(KubeletApi, MessagesHaveTheKubeletsEncoding) {
+    using namespace std::string_literals;
+    const auto bytes = []<typename Message>(const Message&, const std::string& text) {
+        return from_text<Message>(text).SerializeAsString();
+    };
+    EXPECT_EQ(bytes(v1beta1::RegisterRequest(), R"(version: "v" endpoint: "e" resource: "r"
+                    options { wants_pre_start: true })"),
+              "\n\1v\22\1e\32\1r\"\2\10\1"s);
+    EXPECT_EQ(bytes(v1beta1::Options(), "has_preference: true"), "\20\1"s);
+    EXPECT_EQ(bytes(v1beta1::DeviceList(),
+                    R"(devices { id: "i" health: "h" topology { nodes { id: 1 } } })"),
+              "\n\14\n\1i\22\1h\32\4\n\2\10\1"s);
+    EXPECT_EQ(bytes(v1beta1::PreferenceRequest(),
+                    R"(containers { available: "a" required: "r" size: 2 })"),
+              "\n\10\n\1a\22\1r\30\2"s);
+    EXPECT_EQ(bytes(v1beta1::PreferenceResponse(), R"(containers { ids: "i" })"), "\n\3\n\1i"s);
+    EXPECT_EQ(bytes(v1beta1::AllocateRequest(), R"(containers { ids: "i" })"), "\n\3\n\1i"s);
+    EXPECT_EQ(bytes(v1beta1::AllocateResponse(), R"(containers { env { key: "k" value: "v" }
+                    mounts { container_path: "c" host_path: "h" read_only: true }
+                    nodes { container_path: "c" host_path: "h" permissions: "p" } })"),
+              "\n\35\n\6\n\1k\22\1v\22\10\n\1c\22\1h\30\1\32\11\n\1c\22\1h\32\1p"s);
+    EXPECT_EQ(bytes(v1::PodList(), R"(pods { name: "p" namespace: "n"
+                    containers { name: "c" devices { resource: "r" ids: "i" } } })"),
+              "\n\23\n\1p\22\1n\32\13\n\1c\22\6\n\1r\22\1i"s);
+}
+
+}  // namespace
+}  // namespace verbshare::plugin

@@ -1,0 +1,142 @@
+#include "plugin/metrics.h"
+
+#include <gmock/gmock.h>
+#include <google/protobuf/text_format.h>
+
+#include "plugin/http_server.h"
+#include "plugin/pacing.h"
+#include "tests/support/checks.h"
+#include "tests/support/process.h"
+
+namespace verbshare::plugin {
+namespace {
+
+using namespace std::chrono_literals;
+using test::must;
+using testing::HasSubstr;
+using testing::Not;
+
+// Has a series of every metric.
+std::string troubled_node() {
+    pb::Status status;
+    EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(R"(
+        devices { address: "a" name: "mlx5_0" firmware: "28.1" pool: "p" resets: 2 }
+        devices { address: "b" pool: "p" fault { reason: "port_down" } }
+        devices { address: "in-no-pool" }
+        units { resource: "rdma/p-td" pool: "p" device: "a" units: 9 granted: 5 free: 3 unhealthy: 1 }
+        leases { pool: "p" device: "a" state: "open" container { namespace: "n" pod: "kv" name: "c" }
+                 pages_used: 10 page_quota: 8 findings: "over-use" }
+        leases { pool: "p" device: "a" state: "ready" container { namespace: "n" pod: "kv" name: "c" }
+                 page_quota: 1 var_quota: 1 }
+        leases { pool: "p" device: "a" state: "draining" since_unix_seconds: 900 page_quota: 9
+                 container { namespace: "n" pod: "gone" name: "c" } }
+        leases { pool: "p" device: "a" state: "draining" since_unix_seconds: 990 }
+        leases { pool: "p" device: "a" state: "open" findings: "pd-destroyed" page_quota: 1 }
+        leases { pool: "p" device: "a" state: "open" findings: "pd-destroyed" }
+        leases { pool: "p" device: "a" state: "open" container { pod: "\"}\\\n" } }
+        opens { bounds_seconds: [0.5, 1]
+                series { result: "ok" count: 3 sum_seconds: 4 cumulative_counts: [1, 2] } })",
+                                                              &status));
+    return render_metrics({.trouble = {{"rdma/p-td", ""}, {"rdma/p-var", "refused"}},
+                           .calls = {{{"rdma/p-td", "Allocate", true}, 4}}},
+                          &status, 1000);
+}
+
+TEST(Metrics, EachSaysWhatTheStatusSays) {
+    const std::string page = troubled_node();
+    for (
+        const std::string series : {
+            R"(agent_connected 1)",
+            R"(device_info{pool="p",device="a",name="mlx5_0",firmware="28.1"} 1)",
+            R"(device_healthy{pool="p",device="a"} 1)",
+            R"(device_healthy{pool="p",device="b"} 0)",
+            R"(device_fault{pool="p",device="b",reason="port_down"} 1)",
+            R"(device_resets_total{pool="p",device="a"} 2)",
+            R"(units{pool="p",device="a",resource="rdma/p-td",state="free"} 3)",
+            R"(units{pool="p",device="a",resource="rdma/p-td",state="granted"} 5)",
+            R"(units{pool="p",device="a",resource="rdma/p-td",state="unhealthy"} 1)",
+            R"(leases{pool="p",device="a",state="open"} 4)",
+            R"(leases{pool="p",device="b",state="draining"} 0)",
+            R"(lease_draining_seconds{pool="p",device="a"} 100)",
+            R"(lease_draining_seconds{pool="p",device="b"} 0)",
+            R"(container_quota{namespace="n",pod="kv",container="c",device="a",kind="page"} 9)",
+            R"(container_quota{namespace="n",pod="kv",container="c",device="a",kind="var"} 1)",
+            R"(container_used{namespace="n",pod="kv",container="c",device="a",kind="page"} 10)",
+            R"(container_used{namespace="",pod="\"}\\\n",container="",device="a",kind="var"} 0)",
+            R"(lease_findings{namespace="n",pod="kv",container="c",device="a",finding="over-use"} 1)",
+            R"(lease_findings{namespace="",pod="",container="",device="a",finding="pd-destroyed"} 2)",
+            R"(opens_total{result="ok"} 3)",
+            R"(open_duration_seconds_bucket{result="ok",le="0.5"} 1)",
+            R"(open_duration_seconds_bucket{result="ok",le="+Inf"} 3)",
+            R"(open_duration_seconds_sum{result="ok"} 4)",
+            R"(kubelet_registered{resource="rdma/p-td"} 1)",
+            R"(kubelet_registered{resource="rdma/p-var"} 0)",
+            R"(kubelet_calls_total{resource="rdma/p-td",method="Allocate",result="ok"} 4)",
+        }) {
+        EXPECT_THAT(page, HasSubstr("\nverbshare_" + series + "\n"));
+    }
+    EXPECT_THAT(page, Not(HasSubstr("in-no-pool")));
+    EXPECT_THAT(page, Not(HasSubstr("gone")));
+}
+
+TEST(Metrics, PassPromtool) {
+    if (test::run({"promtool", "--version"}).status != 0) GTEST_SKIP() << "promtool is missing";
+    test::Process promtool({"promtool", "check", "metrics"});
+    promtool.send(troubled_node());
+    promtool.close_input();
+    EXPECT_EQ(promtool.wait(), 0) << promtool.output();
+}
+
+TEST(Metrics, EveryOneIsDocumented) {
+    const std::string manual = must(read_file(test::source_dir() / "docs/metrics.md", 1 << 20));
+    std::istringstream page(troubled_node());
+    int metrics = 0;
+    for (std::string word; page >> word;) {
+        if (word != "TYPE" || !(page >> word)) continue;
+        EXPECT_THAT(manual, HasSubstr("| `" + word + "` |"));
+        ++metrics;
+    }
+    EXPECT_EQ(metrics, 16);
+}
+
+TEST(Readiness, NeedsAReadyAgentAndEveryResourceRegistered) {
+    pb::Reply reply;
+    EXPECT_THAT(check_ready({}, reply).error().message.c_str(), HasSubstr("still trying"));
+    reply.mutable_status()->set_ready(true);
+    EXPECT_TRUE(check_ready({}, reply));
+    EXPECT_TRUE(check_ready({.trouble = {{"rdma/a", ""}}}, reply));
+    EXPECT_STREQ(check_ready({.trouble = {{"rdma/a", "why"}}}, reply).error().message.c_str(),
+                 "rdma/a is not registered: why");
+}
+
+TEST(MetricsAddress, TakesHostAndPortInEachUsualForm) {
+    EXPECT_EQ(must(parse_address("localhost:9477")).host, "localhost");
+    EXPECT_EQ(must(parse_address("[::1]:9477")).host, "::1");
+    EXPECT_EQ(must(parse_address(":9477")).host, "");
+    EXPECT_EQ(must(parse_address(":9477")).port, "9477");
+    for (const char* bad :
+         {"", "9477", "host:", "host:http", "host:-1", "h:65536", "::1", "h:1 "}) {
+        EXPECT_EQ(parse_address(bad).code(), EINVAL) << bad;
+    }
+}
+
+TEST(PacedFetch, AskersShareAFetchButNeverOneThatBeganBeforeTheyAsked) {
+    const auto loop = must(EventLoop::create());
+    int fetches = 0;
+    std::vector<int> answers;
+    const auto note = [&](int value) {
+        answers.push_back(value);
+        if (answers.size() == 3) loop->stop();
+    };
+    PacedFetch<int> paced(*loop, 1ms, [&](const PacedFetch<int>::Receiver& receiver) {
+        if (++fetches == 1) paced.ask(note);
+        loop->post([&, receiver] { receiver(fetches); });
+    });
+    paced.ask(note);
+    paced.ask(note);
+    loop->run();
+    EXPECT_EQ(answers, (std::vector{1, 1, 2}));
+}
+
+}  // namespace
+}  // namespace verbshare::plugin
