@@ -1,6 +1,7 @@
 #include "plugin/catalog.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "wire/protocol.h"
@@ -26,6 +27,9 @@ Result<> check_resource(const pb::Resource& resource) {
     if (slash == std::string_view::npos || !is_file_name(name.substr(0, slash)) ||
         !is_file_name(name.substr(slash + 1))) {
         return fail(EINVAL, "the name does not look like rdma/mlx5-td");
+    }
+    if (!pb::UnitKind_IsValid(resource.kind())) {
+        return fail(EINVAL, "its kind of unit is unknown; run the plugin of the agent's release");
     }
     std::set<std::string_view> addresses;
     for (const pb::Offer& offer : resource.offers()) {
@@ -123,14 +127,22 @@ Listing list_units(const pb::Resource& resource, bool all_unhealthy) {
 }
 
 Result<std::vector<Unit>> parse_units(const Ids& ids) {
-    std::vector<Unit> units;
-    units.reserve(ids.size());
+    // GetPreferredAllocation names every free unit, in no order. Sorting numbers, and not
+    // addresses, keeps its cost in step with their count.
+    std::map<std::pair<std::string, pb::UnitKind>, std::vector<uint32_t>> groups;
     for (const std::string& id : ids) {
         auto unit = parse_unit(id);
         if (!unit) return unit.error();
-        units.push_back(std::move(*unit));
+        groups[{std::move(unit->address), unit->kind}].push_back(unit->index);
     }
-    std::ranges::sort(units);
+    std::vector<Unit> units;
+    units.reserve(ids.size());
+    for (auto& [group, indices] : groups) {
+        std::ranges::sort(indices);
+        for (const uint32_t index : indices) {
+            units.push_back({group.first, group.second, index});
+        }
+    }
     if (const auto repeated = std::ranges::adjacent_find(units); repeated != units.end()) {
         return fail(EINVAL, "device ID ", unit_id(*repeated), " is repeated; name each unit once");
     }

@@ -50,12 +50,13 @@ TEST(Catalog, ACutListFitsAndHasTheSameUnitsWhateverTheirHealth) {
     EXPECT_EQ(list_of(healthy).devices_size() + healthy.left_out, 5 * kMaxUnitsPerDevice);
 }
 
-TEST(Catalog, NamesThatCouldLeaveTheirDirectoryAreRefused) {
+TEST(Catalog, UnsafeNamesAndUnknownKindsAreRefused) {
     for (const char* text : {
              R"(pod_files: "..")",
              R"(pod_files: "a/b")",
              R"(resources { name: "mlx5-td" })",
              R"(resources { name: "rdma/.." })",
+             R"(resources { name: "rdma/a" kind: 2 })",
              R"(resources { name: "rdma/a/b" })",
              R"(resources { name: "rdma/a" } resources { name: "rdma/a" })",
              R"(resources { name: "rdma/a" offers { address: "../x" } })",

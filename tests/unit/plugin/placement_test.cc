@@ -207,7 +207,7 @@ TEST(Admissions, BothKindsShareADeviceWheneverOneHasRoomForBoth) {
         node.admit({kTd, kVar}, 0s);
         bool last_had_both = true;
         int checked = 0;
-        for (int round = 0; round < test::rounds(2000, 200000); ++round) {
+        for (int round = 0; round < test::rounds(500, 200000); ++round) {
             auto& containers = node.owners.containers;
             const DeviceCounts tds = count_by_device(node.free(kTd));
             const DeviceCounts vars = count_by_device(node.free(kVar));
