@@ -1,11 +1,8 @@
-find_package(prometheus-cpp REQUIRED)
-
 # All that can be tested without gRPC.
 add_library(verbshare_plugin STATIC
-    admissions.cc agent_connection.cc agent_link.cc catalog.cc grant_writer.cc http_server.cc
-    metrics.cc owners.cc placement.cc)
-target_link_libraries(verbshare_plugin PUBLIC verbshare_proto verbshare_kubelet_proto
-                                       PRIVATE prometheus-cpp::core)
+    admissions.cc agent_connection.cc agent_link.cc catalog.cc exposition.cc grant_writer.cc
+    http_server.cc metrics.cc owners.cc placement.cc)
+target_link_libraries(verbshare_plugin PUBLIC verbshare_proto verbshare_kubelet_proto)
 
 add_executable(verbshare-plugin
     container_start.cc device_service.cc endpoint.cc main.cc monitor.cc plugin.cc pod_lister.cc rpc.cc)

@@ -1,58 +1,13 @@
 #include "plugin/metrics.h"
 
-#include <prometheus/metric_family.h>
-#include <prometheus/text_serializer.h>
-
 #include <algorithm>
-#include <deque>
-#include <limits>
+
+#include "plugin/exposition.h"
 
 namespace verbshare::plugin {
 namespace {
 
-using prometheus::MetricType;
-using Values = std::vector<std::string>;
-
-// A metric's series. Samples with the same labels become one, as a repeat would fail the scrape.
-struct Family {
-    std::string name;
-    std::string help;
-    MetricType type;
-    Values labels;
-    std::map<Values, prometheus::ClientMetric> series;
-
-    double& operator[](const Values& values) {
-        prometheus::ClientMetric& metric = series[values];
-        return type == MetricType::Counter ? metric.counter.value : metric.gauge.value;
-    }
-};
-
-class Exposition {
-public:
-    Family& add(const char* name, Values labels, const char* help,
-                MetricType type = MetricType::Gauge) {
-        families_.push_back({std::string("verbshare_") + name, help, type, std::move(labels)});
-        return families_.back();
-    }
-
-    std::string text() && {
-        std::vector<prometheus::MetricFamily> collected;
-        for (Family& family : families_) {
-            if (family.series.empty()) continue;
-            collected.push_back({family.name, family.help, family.type});
-            for (auto& [values, metric] : family.series) {
-                for (size_t i = 0; i < values.size(); ++i) {
-                    metric.label.push_back({family.labels[i], values[i]});
-                }
-                collected.back().metric.push_back(std::move(metric));
-            }
-        }
-        return prometheus::TextSerializer().Serialize(collected);
-    }
-
-private:
-    std::deque<Family> families_;  // add() returns references
-};
+using Values = Family::Values;
 
 void add_kubelet(Exposition& out, const KubeletReport& kubelet) {
     Family& registered = out.add("kubelet_registered", {"resource"},
@@ -61,7 +16,7 @@ void add_kubelet(Exposition& out, const KubeletReport& kubelet) {
         registered[{resource}] = trouble.empty() ? 1 : 0;
     }
     Family& calls = out.add("kubelet_calls_total", {"resource", "method", "result"},
-                            "Calls from the kubelet.", MetricType::Counter);
+                            "Calls from the kubelet.", MetricType::kCounter);
     for (const auto& [kind, count] : kubelet.calls) {
         calls[{kind.resource, kind.method, kind.ok ? "ok" : "error"}] = count;
     }
@@ -74,7 +29,7 @@ void add_devices(Exposition& out, const pb::Status& status) {
     Family& fault = out.add("device_fault", {"pool", "device", "reason"},
                             "Why some or all of a device's units are Unhealthy.");
     Family& resets = out.add("device_resets_total", {"pool", "device"},
-                             "Resets of a device since the agent started.", MetricType::Counter);
+                             "Resets of a device since the agent started.", MetricType::kCounter);
     for (const pb::DeviceStatus& device : status.devices()) {
         const std::string& pool = device.pool();
         if (pool.empty()) continue;
@@ -139,18 +94,18 @@ void add_containers(Exposition& out, const pb::Status& status) {
 
 void add_opens(Exposition& out, const pb::OpenStatistics& opens) {
     Family& total = out.add("opens_total", {"result"}, "Requests from pods to open a lease.",
-                            MetricType::Counter);
+                            MetricType::kCounter);
     Family& duration = out.add("open_duration_seconds", {"result"},
-                               "How long the agent took to answer them.", MetricType::Histogram);
+                               "How long the agent took to answer them.", MetricType::kHistogram);
     for (const pb::OpenStatistics::Series& series : opens.series()) {
         total[{series.result()}] = series.count();
-        auto& histogram = duration.series[{series.result()}].histogram;
-        histogram = {series.count(), series.sum_seconds()};
+        Family::Series& histogram = duration.series[{series.result()}];
+        histogram.value = series.count();
+        histogram.sum = series.sum_seconds();
         const int buckets = std::min(opens.bounds_seconds_size(), series.cumulative_counts_size());
         for (int i = 0; i < buckets; ++i) {
-            histogram.bucket.push_back({series.cumulative_counts(i), opens.bounds_seconds(i)});
+            histogram.at_most[opens.bounds_seconds(i)] = series.cumulative_counts(i);
         }
-        histogram.bucket.push_back({series.count(), std::numeric_limits<double>::infinity()});
     }
 }
 
@@ -169,7 +124,7 @@ std::string render_metrics(const KubeletReport& kubelet, const pb::Status* agent
         add_containers(out, *agent);
         add_opens(out, agent->opens());
     }
-    return std::move(out).text();
+    return out.text();
 }
 
 Result<> check_ready(const KubeletReport& kubelet, const Result<pb::Reply>& status) {
