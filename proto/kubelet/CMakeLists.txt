@@ -10,7 +10,7 @@ add_library(verbshare_grpc INTERFACE)
 target_include_directories(verbshare_grpc SYSTEM INTERFACE ${grpc_unsecure_INCLUDE_DIRS})
 if(GRPC_UNSECURE_ARCHIVE)
     # The pkg-config file leaves out some of what the archives need.
-    set(archives ${grpc_unsecure_STATIC_LIBRARIES} upb address_sorting cares re2)
+    set(archives ${grpc_unsecure_STATIC_LIBRARIES} upb address_sorting cares re2 z)
     list(REMOVE_DUPLICATES archives)
     list(REMOVE_ITEM archives atomic rt)
     list(TRANSFORM archives REPLACE "(.+)" "-l:lib\\1.a")

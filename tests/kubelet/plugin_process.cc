@@ -13,14 +13,15 @@ Command plugin_command(const StateDir& state, const Kubelet& kubelet) {
             "--metrics-address=127.0.0.1:0"};
 }
 
-PluginProcess::PluginProcess(const Command& command) : Process(command) {
-    constexpr std::string_view kAddress = "metrics=127.0.0.1:";
-    if (!says(kAddress)) throw std::runtime_error("the plugin did not start:\n" + output());
-    const std::string log = output();
+MetricsClient::MetricsClient(Process& plugin) {
+    constexpr std::string_view kAddress = "127.0.0.1:";
+    const bool started = plugin.says("plugin started");
+    const std::string log = plugin.output();
+    if (!started) throw std::runtime_error("the plugin did not start:\n" + log);
     port_ = std::stoi(log.substr(log.find(kAddress) + kAddress.size()));
 }
 
-Fd PluginProcess::connect() const {
+Fd MetricsClient::connect() const {
     Fd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const sockaddr_in address{AF_INET, htons(port_), {htonl(INADDR_LOOPBACK)}};
     if (::connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
@@ -29,7 +30,7 @@ Fd PluginProcess::connect() const {
     return fd;
 }
 
-Page PluginProcess::request(std::string_view bytes) const {
+Page MetricsClient::request(std::string_view bytes) const {
     const Fd fd = connect();
     ::send(fd.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
     const auto answer = read_to_end(fd.get(), 64 << 20);
@@ -38,11 +39,11 @@ Page PluginProcess::request(std::string_view bytes) const {
             answer->substr(answer->find("\r\n\r\n") + 4)};
 }
 
-Page PluginProcess::get(const std::string& path) const {
+Page MetricsClient::get(const std::string& path) const {
     return request("GET " + path + " HTTP/1.1\r\nHost: localhost\r\n\r\n");
 }
 
-std::optional<double> PluginProcess::metric(const std::string& series) const {
+std::optional<double> MetricsClient::metric(const std::string& series) const {
     const std::string page = get("/metrics").body;
     const size_t found = page.find("\n" + series + " ");
     if (found == std::string::npos) return std::nullopt;

@@ -17,13 +17,12 @@ struct Page {
     std::string body;
 };
 
-// A running verbshare-plugin.
-class PluginProcess : public Process {
+// A client of a plugin's metrics port.
+class MetricsClient {
 public:
-    // Waits until it has started.
-    explicit PluginProcess(const Command& command);
+    // Waits until the plugin has logged its port.
+    explicit MetricsClient(Process& plugin);
 
-    // To its metrics port.
     Fd connect() const;
     Page request(std::string_view bytes) const;
     Page get(const std::string& path) const;
@@ -32,6 +31,13 @@ public:
 
 private:
     uint16_t port_ = 0;
+};
+
+// A verbshare-plugin that has started.
+class PluginProcess : public Process, public MetricsClient {
+public:
+    explicit PluginProcess(const Command& command)
+        : Process(command), MetricsClient(static_cast<Process&>(*this)) {}
 };
 
 }  // namespace verbshare::test
