@@ -9,6 +9,7 @@ namespace verbshare::lease {
 namespace {
 
 constexpr int kLongestPauseMs = 500;
+constexpr int kMostSkippedPauses = 120;
 // The default of 8 MiB would all be locked in a program that calls mlockall.
 constexpr size_t kStackBytes = 256 << 10;
 
@@ -76,18 +77,25 @@ void Keeper::run() {
 // False if the lease was closed first.
 bool Keeper::reconnect() {
     Backoff backoff(kLongestPauseMs);
+    // An agent that has refused is asked again, since its device may have been busy, but seldom.
     std::optional<uint64_t> refused_by;
+    int pauses_to_skip = 0;
+    int penalty = 1;
     while (sleep(-1, backoff.next_ms()) == Wake::kTimeout) {
-        // An agent that has refused would only refuse again.
         const uint64_t agent = grants_.socket_identity();
-        if (agent == refused_by) continue;
+        if (agent == refused_by && pauses_to_skip > 0) {
+            --pauses_to_skip;
+            continue;
+        }
         auto connection = hand_back(grants_, devices_, stop_.get());
         if (connection) {
             const ProcessLock lock;
             connection_ = std::move(*connection);
             return true;
         }
-        if (!is_transient(connection.code())) refused_by = agent;
+        if (is_transient(connection.code())) continue;
+        refused_by = agent;
+        pauses_to_skip = penalty = std::min(2 * penalty, kMostSkippedPauses);
     }
     return false;
 }

@@ -169,7 +169,7 @@ TEST_F(Open, TheKeeperHandsBackToEachNewAgentAndCloseNeverWaitsForOne) {
     Visit visit = accept_request();
     give_lease(visit);
     HoldingRef holding = opening.get();
-    for (const int error : {0, EAGAIN, 0}) {
+    for (const int error : {0, EAGAIN, EIO, 0}) {
         visit.connection.reset();
         visit = accept_request();
         EXPECT_EQ(visit.request.kind, wire::RequestKind::kHandBack);
