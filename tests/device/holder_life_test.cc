@@ -119,11 +119,26 @@ TEST_F(Holders, TheBooksReturnToBaselineAfterAKill) {
     EXPECT_EQ(nic->free_vars(), free_vars);
 }
 
+// Only root may follow the container's links into the state directory. A pod has read-only mounts.
+bool mount_grants(const Path& directory) {
+    for (const std::string& name : list_directory(directory)) {
+        const Path place = directory / name;
+        const Path grant = canonical(place);
+        if (!remove(place) || !create_directory(place) ||
+            mount(grant.c_str(), place.c_str(), "", MS_BIND, nullptr) != 0 ||
+            mount("", place.c_str(), "", MS_BIND | MS_REMOUNT | MS_RDONLY, nullptr) != 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
 TEST_F(Holders, OneThatIsNotRootAndCannotOpenTheNodeUsesDevx) {
     if (!may_mount()) GTEST_SKIP() << "hiding the device node needs CAP_SYS_ADMIN";
     const Environment container = node->new_container(1, 1);
     EXPECT_EQ(0, in_child([&] {
                   ASSERT_TRUE(see_only_stand_in(nic->node()));
+                  ASSERT_TRUE(mount_grants(container.at("VERBSHARE_GRANTS")));
                   ASSERT_TRUE(become_unprivileged());
                   const Lease lease = open_in(container);
                   ibv_context* context = lease.device().context;

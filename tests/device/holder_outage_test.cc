@@ -42,6 +42,24 @@ TEST_F(Restarts, AChildWhoseParentHasGoneHandsTheLeaseBack) {
     EXPECT_EQ(wait_for(child), 0);
 }
 
+TEST_F(Restarts, AnOpenSaysSoWhileNoHolderHandsTheLeaseBack) {
+    const Environment container = node->new_container(1);
+    const pid_t child = start_child([&] {
+        const Lease lease = open_in(container);
+        raise(SIGSTOP);
+        pause();
+    });
+    waitpid(child, nullptr, WUNTRACED);
+    node->start_agent();
+    verbshare_open_attr impatient = attr_for(container);
+    impatient.timeout_ms = 300;
+    EXPECT_TRUE(refuses(EBUSY, "has handed the lease back", [&] { Lease::open(impatient); }));
+    kill(child, SIGCONT);
+    EXPECT_TRUE(open_in(container).alloc_td());
+    kill(child, SIGKILL);
+    wait_for(child);
+}
+
 // These have a rig to themselves, because the real driver survives only one crash a minute.
 class ScarceResets : public HolderTest {
 protected:
@@ -49,6 +67,7 @@ protected:
         HolderTest::SetUp();
         if (nic && !nic->emulated()) GTEST_SKIP() << "a card is not reset by a test";
     }
+    void TearDown() override { node.reset(); }
 
     // Until the agent has seen the device again, an open says that it is away.
     static Lease open_when_back(const Environment& container) {
