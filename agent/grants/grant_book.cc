@@ -1,6 +1,7 @@
 #include "agent/grants/grant_book.h"
 
 #include <algorithm>
+#include <span>
 
 namespace verbshare {
 namespace {
@@ -35,10 +36,11 @@ void GrantBook::add(const GrantPtr& grant, WallTime now) {
         for (const UnitKey unit : share.units) {
             Chain& chain = chains_[share.address][unit];
             const auto place = std::ranges::upper_bound(chain, allocated(grant), {}, allocated);
-            for (const GrantPtr& older : std::ranges::subrange(chain.begin(), place)) {
+            size_t younger = chain.size();
+            for (const GrantPtr& older : std::span(chain.begin(), place)) {
+                const bool crowded = younger-- >= kMaxGrantsPerUnit;
                 // Each resource has its own books at the kubelet.
                 if (older->resource != grant->resource) continue;
-                const bool crowded = older == chain.front() && chain.size() >= kMaxGrantsPerUnit;
                 if (entries_.at(older).started || crowded ||
                     allocated(grant) - allocated(older) >= kExpiry) {
                     superseded_.insert(older);
