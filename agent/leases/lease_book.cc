@@ -1,11 +1,15 @@
 #include "agent/leases/lease_book.h"
 
 #include <algorithm>
+#include <chrono>
 #include <ctime>
 #include <map>
 
 namespace verbshare {
 namespace {
+
+// How long the kernel may take to free the pages of a context whose holders have all ended.
+constexpr std::chrono::seconds kTeardown{5};
 
 void enter(Lease& lease, LeaseState state) {
     lease.state = state;
@@ -15,10 +19,6 @@ void enter(Lease& lease, LeaseState state) {
 
 bool occupies(const Lease& lease, const UnitSet& units) {
     return lease.state != LeaseState::kDraining && overlap(lease.claim.units, units);
-}
-
-bool lingers(const Lease& lease, const Claim& claim) {
-    return lease.state == LeaseState::kDraining && lease.claim.grants == claim.grants;
 }
 
 template <size_t Size>
@@ -100,12 +100,6 @@ Result<Handout> LeaseBook::open(const Claim& claim, const std::vector<Credential
             return fail(ESTALE,
                         "this container's units have gone to a later pod, or its run has "
                         "ended; recreate the pod");
-        }
-        if (std::ranges::count_if(leases_, [&](const Lease& old) { return lingers(old, claim); }) >=
-            kMaxLingering) {
-            return fail(EAGAIN, "this container keeps ", kMaxLingering,
-                        " closed leases alive; "
-                        "close their fds and unmap their pages");
         }
         found = make_ready(claim);
         if (!found) return found.error();
@@ -219,6 +213,12 @@ Amount LeaseBook::wanted() const {
             capacity.var_units + surplus.vars - taken.vars};
 }
 
+bool LeaseBook::is_short() const {
+    if (!stock_) return false;
+    const Amount goal = wanted();
+    return stock_->held().pages < goal.pages || stock_->held().vars < goal.vars;
+}
+
 bool LeaseBook::has_holder(const Entry& lease) const {
     return std::ranges::any_of(lease.claim.grants, [&](const GrantPtr& grant) {
         return is_held(*grant, label_.address, lease.id);
@@ -240,6 +240,12 @@ void LeaseBook::forget_ended() {
 }
 
 void LeaseBook::drain(Entry& lease) {
+    // A lease that was never handed back has no witness. Only the stock shows when it has gone.
+    if (lease.state == LeaseState::kOpen && !lease.has_ended) {
+        lease.has_ended = [this, deadline = std::chrono::steady_clock::now() + kTeardown] {
+            return !is_short() || std::chrono::steady_clock::now() >= deadline;
+        };
+    }
     enter(lease, LeaseState::kDraining);
     const Amount goal = wanted();
     if (lease.contents.context && stock_) {
@@ -257,9 +263,11 @@ void LeaseBook::drain(Entry& lease) {
 }
 
 void LeaseBook::refill(Amount amount) {
-    // Anything but a shortage means that this context is of no more use. The report shows that the
-    // stock has gone, and the device is opened again.
-    if (stock_ && !stock_->adjust(amount)) stock_.reset();
+    if (!stock_ || stock_->adjust(amount)) return;
+    // One failed command must not give the reserved pages away: the next refill tries again. If
+    // there is nothing to keep, the report shows that the stock has gone, and the device is opened
+    // again.
+    if (stock_->held().pages == 0 || stock_->was_reset()) stock_.reset();
 }
 
 // Grows the largest ready lease within the claim, so that a container's grants share one context.
@@ -276,6 +284,7 @@ Result<LeaseBook::Entry*> LeaseBook::make_ready(const Claim& claim) {
     for (Entry& other : leases_) {
         if (&other != lease && occupies(other, claim.units)) drain(other);
     }
+    if (is_short()) refill(wanted());
     if (!stock_)
         return fail(EAGAIN, "the agent has not opened the device; see verbsharectl doctor");
 
@@ -283,6 +292,7 @@ Result<LeaseBook::Entry*> LeaseBook::make_ready(const Claim& claim) {
         return other.state == LeaseState::kDraining && other.has_ended;
     });
     if (lease == nullptr) {
+        if (auto allowed = check_lingering(claim); !allowed) return allowed.error();
         lease = &leases_.emplace_back();
         lease->id = new_lease_id();
         enter(*lease, LeaseState::kReady);
@@ -297,6 +307,18 @@ Result<LeaseBook::Entry*> LeaseBook::make_ready(const Claim& claim) {
                     "draining lease in verbsharectl status)");
     }
     return filled.error();
+}
+
+// A container that keeps its closed leases alive must not also take the pages of other units.
+Result<> LeaseBook::check_lingering(const Claim& claim) const {
+    const auto alive = std::ranges::count_if(leases_, [&](const Entry& old) {
+        return old.state == LeaseState::kDraining && old.claim.grants == claim.grants &&
+               old.has_ended && !old.has_ended();
+    });
+    if (alive == 0 || (alive < kMaxLingering && !is_short())) return {};
+    return fail(EAGAIN, "this container keeps ", alive, " of its closed leases alive",
+                is_short() ? ", and the device has no pages to spare" : "",
+                "; close their fds and unmap their pages");
 }
 
 Result<> LeaseBook::publish(Entry& lease) {

@@ -26,6 +26,7 @@ public:
     static constexpr int kMaxLingering = 16;
 
     LeaseBook(Nic& nic, DeviceLabel label) : nic_(nic), label_(std::move(label)) {}
+    LeaseBook(const LeaseBook&) = delete;
 
     void relabel(DeviceLabel label) { label_ = std::move(label); }
 
@@ -67,12 +68,14 @@ private:
     Amount quota_for(const UnitSet& units) const;
     uint32_t wanted_shared_pages() const;
     Amount wanted() const;
+    bool is_short() const;
     bool has_holder(const Entry& lease) const;
     void drain_abandoned(const UnitSet& units);
     void forget_ended();
     void drain(Entry& lease);
     void refill(Amount amount);
     Result<Entry*> make_ready(const Claim& claim);
+    Result<> check_lingering(const Claim& claim) const;
     Result<> publish(Entry& lease);
     Result<Entry*> find_open(const Claim& claim);
     Error why_not_free(const Entry& lease, const Claim& claim) const;

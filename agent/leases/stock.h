@@ -27,6 +27,8 @@ public:
 
     const DeviceLimits& limits() const { return limits_; }
     Amount held() const { return {static_cast<uint32_t>(pages_.size()), whole_var_pages_}; }
+    // Any firmware command may give EIO. This call needs no firmware, so only a reset fails it so.
+    bool was_reset() const { return context_->query_pd(0).code() == EIO; }
 
     // Gets as near to `wanted` as the device allows. Running out is no error.
     Result<> adjust(Amount wanted);
