@@ -23,7 +23,7 @@ struct Shelf {
 std::vector<Shelf> shelves_of(const pb::Inventory& inventory, const std::string& pool) {
     std::map<std::string, Shelf> by_address;
     for (const pb::Resource& resource : inventory.resources()) {
-        if (resource.pool() != pool) continue;
+        if (resource.pool() != pool || !pb::UnitKind_IsValid(resource.kind())) continue;
         for (const pb::Offer& offer : resource.offers()) {
             by_address[offer.address()].resources[resource.kind()] = &resource;
             by_address[offer.address()].offers[resource.kind()] = &offer;

@@ -61,7 +61,8 @@ Result<GrantPtr> load_grant(const Path& directory, std::string name, std::string
     // Without O_NONBLOCK, a pod's file lease on its record would stall the agent.
     auto fd = open_file(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
     if (!fd) {
-        const bool malformed = fd.code() == ENOENT || fd.code() == ENOTDIR || fd.code() == ELOOP;
+        const bool malformed =
+            fd.code() == ENOENT || fd.code() == ENOTDIR || fd.code() == ELOOP || fd.code() == ENXIO;
         return Error{malformed ? EBADMSG : fd.code(), fd.error().message};
     }
     pb::GrantRecord record;
@@ -71,6 +72,9 @@ Result<GrantPtr> load_grant(const Path& directory, std::string name, std::string
     if (!shares) return fail(EBADMSG, path, ": ", shares.error().message);
     if (shares->empty() || record.allocated_unix_nanos() < 0) {
         return fail(EBADMSG, path, ": it has no units or no time");
+    }
+    if (shares->size() > kMaxDevicesPerGrant) {
+        return fail(EBADMSG, path, ": it names over ", kMaxDevicesPerGrant, " devices");
     }
     return std::make_shared<const Grant>(Grant{.name = std::move(name),
                                                .directory = directory,

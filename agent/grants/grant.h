@@ -41,6 +41,9 @@ struct Share {
 // In order of address. EINVAL for an ID that is malformed or repeated.
 Result<std::vector<Share>> parse_shares(const google::protobuf::RepeatedPtrField<std::string>& ids);
 
+// Each has a range of the record's bytes for its holds, and offsets have 63 bits.
+inline constexpr size_t kMaxDevicesPerGrant = 16384;
+
 // The units of one Allocate call or one run. It never changes, so threads may share it.
 struct Grant {
     std::string name;

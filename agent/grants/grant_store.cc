@@ -19,10 +19,13 @@ Result<> GrantStore::open() {
 }
 
 void GrantStore::catch_up() {
-    auto appeared = std::exchange(unread_, {});
+    std::vector<std::pair<Path, std::string>> appeared(unread_.begin(), unread_.end());
     for (const Inotify::Event& event : changes_.take_events()) {
         const Path directory = state_.grants() / event.name;
         if ((event.mask & IN_Q_OVERFLOW) != 0) {
+            for (const auto& [known, grant] : by_directory_) {
+                if (access(known.c_str(), F_OK) != 0 && errno == ENOENT) book_.supersede(grant);
+            }
             load_all();
         } else if ((event.mask & IN_MOVED_TO) != 0) {
             appeared.emplace_back(directory, "");
@@ -74,13 +77,17 @@ void GrantStore::load(std::vector<std::pair<Path, std::string>> directories_and_
         if (by_directory_.contains(directory)) continue;
         auto grant =
             load_grant(directory, run.empty() ? directory.filename().native() : "run-" + run, run);
+        const bool warned = unread_.erase(directory) > 0;
         if (grant) {
             loaded.push_back(*grant);
         } else if (grant.code() == EBADMSG) {
-            set_aside(state_, directory, grant.error());
+            // An empty one is what a kill in retire() leaves, or a runtime that found it missing.
+            if (rmdir(directory.c_str()) != 0) set_aside(state_, directory, grant.error());
         } else {
-            log::warn("cannot read a grant yet", {{"error", grant.error().message.view()}});
-            unread_.emplace_back(std::move(directory), std::move(run));
+            if (!warned) {
+                log::warn("cannot read a grant yet", {{"error", grant.error().message.view()}});
+            }
+            unread_.emplace(std::move(directory), std::move(run));
         }
     }
 

@@ -41,7 +41,7 @@ private:
     Observer observer_;
     GrantBook book_;
     std::map<Path, GrantPtr> by_directory_;
-    std::vector<std::pair<Path, std::string>> unread_;  // failed for a passing reason
+    std::map<Path, std::string> unread_;  // with its run, each that failed for a passing reason
 };
 
 }  // namespace verbshare

@@ -6,6 +6,7 @@ namespace verbshare {
 namespace {
 
 constexpr off_t kBytesPerDevice = off_t{1} << kLeaseIdBits;
+static_assert(kMaxDevicesPerGrant <= INT64_MAX / kBytesPerDevice);
 constexpr size_t kMaxHeldLeases = 8;
 
 off_t first_byte(const Grant& grant, std::string_view address) {
