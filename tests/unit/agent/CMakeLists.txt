@@ -1,0 +1,1 @@
+verbshare_test(agent_tests LABEL unit LIBRARIES agent_fakes)

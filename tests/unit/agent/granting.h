@@ -1,0 +1,36 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include "agent/grants/holds.h"
+#include "tests/model/grant_files.h"
+#include "tests/support/checks.h"
+#include "tests/support/temp_dir.h"
+
+namespace verbshare::test {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::UnorderedElementsAre;
+
+// A state directory, and a clock that moves only when a test moves it.
+class Granting : public testing::Test {
+protected:
+    Granting() { must(state_.create()); }
+
+    Path write(const std::vector<std::string>& units) {
+        return write_grant(state_, units, now_ += 1ms);
+    }
+    GrantPtr grant(const std::vector<std::string>& units) {
+        const Path directory = write(units);
+        return must(load_grant(directory, directory.filename(), ""));
+    }
+
+    TempDir directory_;
+    StateDir state_{directory_.path()};
+    WallTime now_ = wall_time();
+};
+
+}  // namespace verbshare::test

@@ -1,0 +1,1 @@
+verbshare_test(base_tests LABEL unit LIBRARIES verbshare_wire)
