@@ -1,0 +1,1 @@
+{"pools": [{"resourceName": "mlx5", "placement": "spread", "threadDomains": 8}]}
