@@ -56,6 +56,7 @@ void log_lease_changes(const Device& device, const LeaseReport& before, const Gr
 void log_fault_change(const Device& device, const pb::Fault& now) {
     if (now.reason() == device.fault().reason()) return;
     if (now.reason().empty()) return log::info("device healthy", {{"device", device.address()}});
+    if (device.starting() && device.resets() == 0 && now.reason() == "absent") return;
     log::warn("device unhealthy",
               {{"device", device.address()}, {"reason", now.reason()}, {"detail", now.message()}});
 }
