@@ -7,7 +7,8 @@ set_target_properties(failing-steps PROPERTIES ENABLE_EXPORTS ON UNITY_BUILD OFF
 
 verbshare_test(device_tests
     LIBRARIES verbshare verbshare_uverbs verbshare_wire example_loopback PkgConfig::mlx5
-    PROGRAMS verbshare-hello example-doorbell example-sharing dlopen-holder failing-steps)
+    PROGRAMS verbshare-hello example-doorbell example-sharing dlopen-holder failing-steps
+             scripted-holder)
 foreach(program verbshare-agent verbsharectl verbshare-sim verbshare-sim-shim verbshare-launcher
                 verbshare-preload)
     if(TARGET ${program})
