@@ -1,0 +1,17 @@
+verbshare_test(launcher_tests LABEL unit LIBRARIES verbshare_launcher_parts
+               PROGRAMS verbshare-launcher)
+
+# Programs that know nothing of verbshare, for tests/device/exec_*_test.cc.
+add_executable(plain-verbs plain_verbs.c)
+target_link_libraries(plain-verbs PRIVATE example_loopback PkgConfig::mlx5)
+add_executable(dlvsym-verbs dlvsym_verbs.c)
+add_dependencies(device_tests plain-verbs dlvsym-verbs)
+
+pkg_check_modules(rdmacm IMPORTED_TARGET librdmacm)
+if(rdmacm_FOUND)
+    add_executable(cm-bind cm_bind.c)
+    target_link_libraries(cm-bind PRIVATE PkgConfig::rdmacm PkgConfig::ibverbs)
+    add_dependencies(device_tests cm-bind)
+endif()
+
+add_subdirectory(system)

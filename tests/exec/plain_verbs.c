@@ -1,0 +1,137 @@
+/* A verbs program that takes its arguments as steps, and prints a line for each. A step that fails
+ * prints why, and the rest still run. Steps use the context that was opened last. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <infiniband/mlx5dv.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "loopback.h"
+
+static struct ibv_context* context;
+static struct ibv_pd* pd;
+
+static int move_bytes(struct ibv_pd* domain) {
+    static char memory[2][16] = {"some bytes"};
+    memset(memory[1], 0, sizeof memory[1]);
+    struct loopback queue;
+    int result = loopback_open(&queue, domain);
+    if (result != 0) return result;
+    struct ibv_mr* mr =
+        ibv_reg_mr(pd, memory, sizeof memory, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    if (!mr) return -errno;
+    struct ibv_sge source = {(uintptr_t)memory[0], sizeof memory[0], mr->lkey};
+    result = loopback_transfer(&queue, IBV_WR_RDMA_WRITE, source, (uintptr_t)memory[1], mr->rkey);
+    return result == 0 && strcmp(memory[0], memory[1]) != 0 ? -EBADMSG : result;
+}
+
+static int list(void) {
+    struct ibv_device** devices = ibv_get_device_list(NULL);
+    if (!devices) return -errno;
+    for (struct ibv_device** device = devices; *device; device++) {
+        printf("%s ", (*device)->name);
+    }
+    ibv_free_device_list(devices);
+    return 0;
+}
+
+static int open_first(int devx) {
+    struct ibv_device** devices = ibv_get_device_list(NULL);
+    if (!devices) return -errno;
+    errno = ENODEV;
+    context = NULL;
+    struct mlx5dv_context_attr attr = {.flags = MLX5DV_CONTEXT_FLAGS_DEVX};
+    if (*devices) context = devx ? mlx5dv_open_device(*devices, &attr) : ibv_open_device(*devices);
+    int result = context && (pd = ibv_alloc_pd(context)) ? 0 : -errno;
+    ibv_free_device_list(devices);
+    return result;
+}
+
+static int register_umem(void) {
+    static _Alignas(4096) char page[4096];
+    return mlx5dv_devx_umem_reg(context, page, sizeof page, IBV_ACCESS_LOCAL_WRITE) ? 0 : -errno;
+}
+
+static int make_qps(int count) {
+    int result = 0;
+    while (result == 0 && count-- > 0) {
+        result = move_bytes(pd);
+    }
+    return result;
+}
+
+static int make_tds(int count) {
+    struct ibv_parent_domain_init_attr parent = {.pd = pd};
+    while (count-- > 0) {
+        parent.td = ibv_alloc_td(context, &(struct ibv_td_init_attr){0});
+        if (!parent.td) return -errno;
+    }
+    struct ibv_pd* last = ibv_alloc_parent_domain(context, &parent);
+    return last ? move_bytes(last) : -errno;
+}
+
+static int use_var(int keep) {
+    struct mlx5dv_var* var = mlx5dv_alloc_var(context, 0);
+    if (!var) return -errno;
+    void* page = mmap(NULL, var->length, PROT_WRITE, MAP_SHARED, context->cmd_fd, var->mmap_off);
+    if (page == MAP_FAILED) return -errno;
+    printf("page %u ", var->page_id);
+    munmap(page, var->length);
+    if (!keep) mlx5dv_free_var(var);
+    return 0;
+}
+
+static int pin(size_t bytes) {
+    void* memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return ibv_reg_mr(pd, memory, bytes, IBV_ACCESS_LOCAL_WRITE) ? 0 : -errno;
+}
+
+/* The child takes the remaining steps. */
+static int fork_and_follow(void) {
+    pid_t child = fork();
+    if (child <= 0) return child == 0 ? 0 : -errno;
+    int status = 0;
+    waitpid(child, &status, 0);
+    _exit(status != 0);
+}
+
+static int take_step(const char* name, int number) {
+    if (!strcmp(name, "list")) return list();
+    if (!strcmp(name, "open")) return open_first(0);
+    if (!strcmp(name, "open-devx")) return open_first(1);
+    if (!strcmp(name, "import")) return (context = ibv_import_device(number)) ? 0 : -errno;
+    if (!strcmp(name, "fork")) return fork_and_follow();
+    if (!strcmp(name, "close-fds")) return close_range(3, ~0U, 0) == 0 ? 0 : -errno;
+    if (!strcmp(name, "wait")) return getchar() == EOF ? -EPIPE : 0;
+    if (!strcmp(name, "crash")) return raise(SIGKILL);
+    if (!context) return -EBADF;
+    if (!strcmp(name, "import-pd")) return (pd = ibv_import_pd(context, number)) ? 0 : -errno;
+    if (!strcmp(name, "close")) return ibv_close_device(context) == 0 ? 0 : -errno;
+    if (!strcmp(name, "umem")) return register_umem();
+    if (!strcmp(name, "qps")) return make_qps(number);
+    if (!strcmp(name, "tds")) return make_tds(number);
+    if (!strcmp(name, "var")) return use_var(1);
+    if (!strcmp(name, "var-and-free")) return use_var(0);
+    if (!strcmp(name, "pin-mib")) return pin((size_t)number << 20);
+    return -EINVAL;
+}
+
+int main(int argc, char** argv) {
+    int failed = 0;
+    for (int index = 1; index < argc; index++) {
+        char* number = strchr(argv[index], '=');
+        if (number) *number++ = '\0';
+        /* Buffered, so that it comes after whatever the step writes to stderr. */
+        printf("%s: ", argv[index]);
+        int result = take_step(argv[index], number ? (int)strtol(number, NULL, 10) : 0);
+        puts(result == 0 ? "ok" : loopback_describe(result));
+        fflush(stdout);
+        failed |= result != 0;
+    }
+    return failed;
+}

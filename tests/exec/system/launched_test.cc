@@ -1,0 +1,149 @@
+// The launcher as a parent, and on nodes that only the simulator can offer.
+#include <gmock/gmock.h>
+#include <sys/wait.h>
+
+#include "proto/unit.h"
+#include "tests/exec/commands.h"
+#include "tests/support/checks.h"
+#include "tests/support/node.h"
+#include "tests/support/simulator.h"
+
+namespace verbshare::test {
+namespace {
+
+using testing::HasSubstr;
+
+class Launched : public testing::Test {
+protected:
+    void boot(const std::string& devices = "{}") {
+        simulator.emplace(Topology{"devices: [" + devices + "]"});
+        node.emplace(simulator->environment());
+        container = node->new_container(2);
+    }
+    Outcome report(const Command& words) {
+        return run(Command{program("verbshare")} + words, container);
+    }
+    Outcome shell(const std::string& script) {
+        return run(under_exec({"sh", "-c", script}), container);
+    }
+
+    std::optional<Simulator> simulator;
+    std::optional<Node> node;
+    Environment container;
+};
+
+TEST_F(Launched, TheCommandsEndIsTheLaunchers) {
+    boot();
+    EXPECT_EQ(shell("exit 42").status, 42);
+    EXPECT_EQ(run(under_exec({"no-such-program"}), container).status, 127);
+    EXPECT_EQ(run(under_exec({"/"}), container).status, 126);
+    // The outer shell tells a death by signal from an exit with the same status.
+    EXPECT_THAT(run(Command{"bash", "-c", R"("$@"; true)", "bash"} +
+                        under_exec({"sh", "-c", "kill -USR1 $$"}),
+                    container)
+                    .output,
+                HasSubstr("User defined signal 1"));
+}
+
+TEST_F(Launched, SignalsReachTheCommand) {
+    boot();
+    Process script(under_exec({"bash", "-c",
+                               "trap 'echo got HUP' HUP; trap 'echo got USR2' USR2; "
+                               "trap 'exit 9' TERM; echo ready; while :; do read -t 0.05; done"}),
+                   container);
+    ASSERT_TRUE(script.says("ready"));
+    kill(script.pid(), SIGHUP);
+    EXPECT_TRUE(script.says("got HUP"));
+    kill(script.pid(), SIGUSR2);
+    EXPECT_TRUE(script.says("got USR2"));
+    kill(script.pid(), SIGTERM);
+    EXPECT_EQ(script.wait(), 9);
+}
+
+TEST_F(Launched, KillingTheLauncherKillsTheCommandAndFreesTheLease) {
+    boot();
+    Process holder(plain_verbs({"open", "tds=1", "wait"}), container);
+    ASSERT_TRUE(holder.says("tds: ok"));
+    kill(holder.pid(), SIGKILL);
+    EXPECT_TRUE(eventually([&] { return node->at_rest(); }));
+}
+
+TEST_F(Launched, TheCommandInheritsNoFdOrSignalStateOfTheLaunchers) {
+    boot();
+    const Command ignoring{"env", "--ignore-signal=CHLD,HUP", "--block-signal=USR1"};
+    for (const Command& look :
+         {Command{"grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"}, {"ls", "/proc/self/fd"}}) {
+        EXPECT_EQ(run(ignoring + under_exec(look), container).output,
+                  run(ignoring + look, container).output);
+    }
+}
+
+TEST_F(Launched, TheUsersRegisterCountsYieldOnlyToProcesses) {
+    boot();
+    if (getpagesize() != 4096) GTEST_SKIP() << "the counts are those of 4 KiB pages";
+    const Command show{"printenv", "MLX5_TOTAL_UUARS"};
+    EXPECT_EQ(run(under_exec(show), container).output, "4\n");
+    container["MLX5_TOTAL_UUARS"] = "6";
+    EXPECT_EQ(run(under_exec(show), container).output, "6\n");
+    EXPECT_EQ(run(under_exec(show, {"--processes", "2"}), container).output, "2\n");
+    container["MLX5_SHUT_UP_BF"] = "1";
+    EXPECT_TRUE(succeeded(run(plain_verbs({"open", "qps=3"}, {"--processes", "50"}), container)));
+}
+
+TEST_F(Launched, PlaceholdersAndReportsCoverEachGrantedDevice) {
+    boot("{address: '0000:3b:00.0'}, {address: '0000:5e:00.0'}, {address: '0000:af:00.0'}");
+    const std::vector units{unit_id("0000:3b:00.0", pb::UNIT_KIND_TD, 9),
+                            unit_id("0000:af:00.0", pb::UNIT_KIND_TD, 0)};
+    container = node->container({node->allocate(units)});
+    EXPECT_EQ(shell("echo {pci} {pci:1} {ibdev:1}").output, "0000:3b:00.0 0000:af:00.0 mlx5_2\n");
+    EXPECT_THAT(shell("echo {pci:2}").output, HasSubstr("the lease's last device is 1"));
+
+    const std::string listed = run(plain_verbs({"list"}, {"--report", "--json"}), container).output;
+    EXPECT_THAT(listed,
+                AllOf(HasSubstr(" mlx5_0 "), HasSubstr(" mlx5_2 "), Not(HasSubstr("mlx5_1"))));
+    EXPECT_EQ(json_at(listed, "devices/1/address"), "\"0000:af:00.0\"");
+    EXPECT_EQ(json_at(report({"info", "--json"}).output, "devices/1/name"), "\"mlx5_2\"");
+}
+
+TEST_F(Launched, AProgramThatOpensTheDeviceAgainAfterAResetGetsAFreshLease) {
+    boot("{address: '0000:3b:00.0'}");
+    Process survivor(plain_verbs({"open", "qps=1", "wait", "open", "qps=1"}), container);
+    ASSERT_TRUE(survivor.says("qps: ok"));
+    simulator->fault("0000:3b:00.0", "unbind");
+    simulator->fault("0000:3b:00.0", "bind", {"--name", "mlx5_7", "--uverbs", "7"});
+    ASSERT_TRUE(eventually([&] { return report({"info"}).output.starts_with("mlx5_7"); }));
+    survivor.send("\n");
+    EXPECT_EQ(survivor.wait(), 0) << survivor.output();
+}
+
+TEST_F(Launched, InfoAndDoctorNameTheUsableGidWhenGidZeroIsEmpty) {
+    boot(
+        "{linkType: ether, gids: [empty, 'fe80::1 v2', '2001:db8::1 v2', 192.0.2.1 v1, "
+        "192.0.2.1 v2]}");
+    const std::string info = report({"info"}).output;
+    EXPECT_THAT(info, HasSubstr("GID 4   RoCE v2     192.0.2.1  (use this one)\n"));
+    EXPECT_THAT(info, Not(HasSubstr("GID 0")));
+    EXPECT_EQ(json_at(report({"info", "--json"}).output, "devices/0/ports/0/gidIndex"), "4");
+    EXPECT_THAT(report({"doctor"}).output, AllOf(HasSubstr("use GID 4"), HasSubstr("ok    data")));
+}
+
+TEST_F(Launched, WithNoGidInfoAndDoctorAskForASecondaryNetwork) {
+    boot("{linkType: ether, gids: [empty]}");
+    EXPECT_THAT(report({"info"}).output,
+                AllOf(HasSubstr("no usable GID"), HasSubstr("secondary network")));
+    const Outcome doctor = report({"doctor"});
+    EXPECT_EQ(doctor.status, 1);
+    EXPECT_THAT(doctor.output, AllOf(HasSubstr("FAIL  gid"), HasSubstr("secondary network")));
+}
+
+TEST_F(Launched, DoctorNamesAPortThatIsDownAndAVerbThatFails) {
+    boot();
+    const Process holder(under_exec({"cat"}), container);
+    simulator->fail("mlx5_0", "create-qp", 1, EINVAL);
+    EXPECT_THAT(report({"doctor"}).output, HasSubstr("FAIL  data      ibv_create_qp on mlx5_0"));
+    simulator->fault("mlx5_0", "port-down");
+    EXPECT_THAT(report({"doctor"}).output, HasSubstr("FAIL  port      mlx5_0 port 1 is down"));
+}
+
+}  // namespace
+}  // namespace verbshare::test
