@@ -59,11 +59,14 @@ void add_machine_options(CLI::App& app, MachineOptions& options) {
 }
 
 void add_control_commands(CLI::App& app, ControlOptions& options) {
+    // With envname(), the subcommands that were not chosen would overwrite a given --dir.
+    if (const char* inherited = getenv(kDirectoryVariable)) options.directory = inherited;
     const auto add = [&](const char* name, const char* description) {
         CLI::App* command = app.add_subcommand(name, description);
-        command->add_option("--dir", options.directory, "The simulator's directory")
-            ->envname(kDirectoryVariable)
-            ->required();
+        command
+            ->add_option("--dir", options.directory,
+                         "The simulator's directory, if not $VERBSHARE_SIM_DIR")
+            ->required(options.directory.empty());
         command->add_option("DEVICE", options.device, "A name or a bus address")->required();
         return command;
     };

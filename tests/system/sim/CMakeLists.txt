@@ -1,0 +1,1 @@
+verbshare_test(sim_tests LABEL system PROGRAMS verbshare-sim)
