@@ -23,7 +23,8 @@ TEST_F(Holders, AForkedChildOpensItsOwnAndHarmsNothingOfItsParents) {
                   td.reset();
                   buffer.reset();
                   lease.close();
-                  const std::vector<Td> tds = take_all_tds(open_in(container));
+                  // Never closed: at the join, TSan mistakes its thread for the parent's.
+                  static const std::vector<Td> tds = take_all_tds(open_in(container));
                   ASSERT_EQ(tds.size(), tds_per_page());
                   EXPECT_NE(Queue(tds[0]->pd).doorbell().first, parents_page);
               }));

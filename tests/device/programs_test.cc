@@ -6,7 +6,8 @@ namespace {
 
 using Programs = HolderTest;
 
-TEST_F(Programs, HelloRunsOnVarUnitsAlone) {
+// The TD has the only page, so a QP that was not on its parent domain would be refused.
+TEST_F(Programs, HelloRunsInItsTdOnOneVarUnit) {
     const Outcome hello = run({program("verbshare-hello")}, node->new_container(0, 1));
     EXPECT_EQ(hello.status, 0);
     EXPECT_TRUE(contains(hello.output, "in its own TD"));
