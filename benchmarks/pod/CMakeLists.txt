@@ -1,0 +1,23 @@
+add_executable(post-poll post_poll.c)
+target_link_libraries(post-poll PRIVATE verbshare example_loopback)
+
+add_executable(message-rate message_rate.c)
+target_link_libraries(message-rate PRIVATE verbshare example_loopback Threads::Threads)
+
+add_executable(open-cost open_cost.c)
+target_link_libraries(open-cost PRIVATE verbshare PkgConfig::mlx5)
+
+add_executable(lease-cost lease_cost.cc)
+target_link_libraries(lease-cost PRIVATE test_support)
+
+add_custom_target(pod-benchmarks)
+add_dependencies(pod-benchmarks post-poll message-rate open-cost lease-cost verbshare-launcher
+                 verbshare-agent verbsharectl verbshare-sim)
+
+add_test(NAME bench/TheHardwareReportSaysWhenItRanOnTheSimulator
+         COMMAND verbshare-sim -- ${CMAKE_CURRENT_SOURCE_DIR}/../on-hardware --threads 2 --seconds 0.05
+                 --tests Programs.HelloRuns* --report hardware-report.md)
+set_tests_properties(bench/TheHardwareReportSaysWhenItRanOnTheSimulator PROPERTIES
+    LABELS bench TIMEOUT 300
+    PASS_REGULAR_EXPRESSION "Not hardware.*PASSED.*[|] 2 [|] [0-9]+ [|] [0-9]+ [|].*Result: passed"
+    ENVIRONMENT "VERBSHARE_SKIP_BUILD=1;VERBSHARE_BUILD_DIR=${PROJECT_BINARY_DIR}")
