@@ -17,3 +17,4 @@ set_source_files_properties(pod_files.cc PROPERTIES
 
 add_executable(verbshare-agent main.cc)
 target_link_libraries(verbshare-agent PRIVATE verbshare_agent)
+verbshare_stays_resident(verbshare-agent)

@@ -5,5 +5,5 @@ if(NOT VERBSHARE_CLIENT_ONLY)
     add_library(verbshare_host STATIC
         host/command_line.cc host/event_loop.cc host/files.cc host/inotify.cc host/log.cc)
     target_link_libraries(verbshare_host PUBLIC verbshare_base Threads::Threads
-                                         PRIVATE CLI11::CLI11 spdlog::spdlog)
+                                         PRIVATE CLI11::CLI11 spdlog::spdlog_header_only)
 endif()

@@ -36,3 +36,17 @@ function(verbshare_runs_in_pod target)
     target_compile_options(${target} PRIVATE
         $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fno-rtti -fno-threadsafe-statics>)
 endfunction()
+
+# Marks a daemon. Each shared library keeps most of its pages resident, however little of it is used,
+# so a daemon loads only libc, where the system has the archives for that.
+function(verbshare_stays_resident target)
+    include(CheckLinkerFlag)
+    check_linker_flag(CXX -static-libstdc++ HAVE_STATIC_LIBSTDCXX)
+    check_linker_flag(CXX LINKER:--fatal-warnings,-z,pack-relative-relocs HAVE_PACKED_RELOCATIONS)
+    if(HAVE_STATIC_LIBSTDCXX AND NOT VERBSHARE_SANITIZE)
+        target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
+    endif()
+    if(HAVE_PACKED_RELOCATIONS)
+        target_link_options(${target} PRIVATE LINKER:-z,pack-relative-relocs)
+    endif()
+endfunction()

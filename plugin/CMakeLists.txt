@@ -7,3 +7,4 @@ target_link_libraries(verbshare_plugin PUBLIC verbshare_proto verbshare_kubelet_
 add_executable(verbshare-plugin
     container_start.cc device_service.cc endpoint.cc main.cc monitor.cc plugin.cc pod_lister.cc rpc.cc)
 target_link_libraries(verbshare-plugin PRIVATE verbshare_plugin verbshare_grpc CLI11::CLI11)
+verbshare_stays_resident(verbshare-plugin)

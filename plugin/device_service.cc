@@ -10,6 +10,7 @@ namespace {
 constexpr std::string_view kService = "/v1beta1.DevicePlugin/";
 // The kubelet's deadline for PreStartContainer.
 constexpr auto kPreStartLimit = std::chrono::seconds(30);
+constexpr auto kDraftDelay = std::chrono::milliseconds(10);
 // A grant's whole name is as good as its credential.
 constexpr size_t kLoggedNameLength = 8;
 
@@ -113,8 +114,18 @@ void DeviceService::after_allocate(const Call& call, const std::vector<Grant>& g
                    {"device", devices},
                    {"grant", grant.directory.filename().native().substr(0, kLoggedNameLength)}});
     }
-    grants_.prepare_drafts();
+    prepare_drafts_soon();
     pods_.follow();
+}
+
+// A draft costs more than the call that uses it. Made at once, it would take a core from the
+// kubelet while that reads the answer.
+void DeviceService::prepare_drafts_soon() {
+    if (drafting_) return;
+    drafting_ = loop_.after(kDraftDelay, [this] {
+        drafting_.reset();
+        grants_.prepare_drafts();
+    });
 }
 
 void DeviceService::prefer(const Call& call) {

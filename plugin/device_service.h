@@ -41,6 +41,7 @@ private:
     void allocate(const Call& call);
     Result<std::vector<Grant>> write_grants(RpcCall& call, v1beta1::AllocateResponse& response);
     void after_allocate(const Call& call, const std::vector<Grant>& grants);
+    void prepare_drafts_soon();
     void prefer(const Call& call);
     Result<v1beta1::PreferenceResponse> choose(RpcCall& call, const Owners* owners,
                                                Clock::time_point asked);
@@ -58,6 +59,7 @@ private:
     mutable std::mutex inventory_mutex_;
     std::shared_ptr<const pb::Inventory> inventory_ = std::make_shared<pb::Inventory>();
 
+    EventLoop::Subscription drafting_;
     Admissions admissions_;
     std::map<CallKind, uint64_t> calls_;
 };

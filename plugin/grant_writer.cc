@@ -8,8 +8,8 @@
 namespace verbshare::plugin {
 namespace {
 
-// Enough for the containers of a pod, whose calls come back to back.
-constexpr size_t kPreparedDrafts = 4;
+// Enough for the calls that can come before they are replaced.
+constexpr size_t kPreparedDrafts = 16;
 
 // The clock may have been set back since the last plugin wrote one.
 int64_t youngest_grant(const StateDir& state) {

@@ -79,7 +79,8 @@ Clock::time_point Daemons::start_agent() {
                             simulator_.environment());
     await("the agent",
           [this] { return agent_->output().find("agent ready") != std::string::npos; });
-    await("the leases", [this] { return holders_.empty() || open_leases() == holders_.size(); });
+    await("every holder to hand its lease back",
+          [this] { return holders_.empty() || open_leases() == holders_.size(); });
     return began;
 }
 

@@ -43,6 +43,24 @@ TEST_F(Registration, TwentyKubeletRestartsGainNoThreadsOrFds) {
     must(pods.admit({"after", {{.limits = {{kTd, 2}, {kVar, 1}}}}}));
 }
 
+TEST_F(Registration, OutlivesAKubeletThatIsKilledAndLeavesItsSocket) {
+    serve(inventory_of(1, 4, 0));
+    kubelet.stop();
+    for (int life = 0; life < 3; ++life) {
+        Process other({test_program("stand-in-kubelet"), "--dir", directory.path()});
+        other.send("await " + kTd + "\n");
+        ASSERT_TRUE(other.says("ok 4")) << other.output();
+        other.stop(SIGKILL);
+        ASSERT_TRUE(exists(kubelet.device_plugin_dir() / "kubelet.sock"));
+        ASSERT_TRUE(eventually([&] {
+            return plugin->metric(R"(verbshare_kubelet_registered{resource="rdma/mlx5-td"})") == 0;
+        }));
+    }
+    kubelet.start();
+    must(kubelet.await(kTd));
+    must(pods.admit({"after", {{.limits = {{kTd, 2}}}}}));
+}
+
 TEST_F(Registration, WaitsForAKubeletThatStartsLaterAndSaysWhy) {
     kubelet.stop();
     publish(inventory_of(1, 4, 0));
