@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import logging
 import os
 import socket
 import subprocess
@@ -40,6 +41,7 @@ def run(*command: str | Path, stdin: str = "", env: dict[str, str] | None = None
 
 def wait_for(what: str, probe: Callable[[], T | None], seconds: float = 120) -> T:
     """Returns the probe's first true value. A Failure in the probe means "not yet"."""
+    logging.info("waiting for %s", what)
     deadline = time.monotonic() + seconds * WAIT_FACTOR
     while True:
         try:
@@ -54,8 +56,9 @@ def wait_for(what: str, probe: Callable[[], T | None], seconds: float = 120) -> 
 
 
 class Cluster:
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, kubelet_root: str) -> None:
         self.state = state
+        self.kubelet_root = kubelet_root
         self.proxy: subprocess.Popen[bytes] | None = None
 
     def rig(self, *arguments: str | Path, stdin: str = "") -> str:
@@ -65,11 +68,12 @@ class Cluster:
         """Runs a command on the node, at the top of the source tree."""
         return self.rig("exec", *command, stdin=stdin)
 
-    def up(self, kubelet_root: str = "/var/lib/kubelet") -> None:
+    def up(self) -> None:
+        logging.info("starting the cluster")
         # On cgroup v2 the rig needs a cgroup to itself.
         needs_scope = all(map(os.path.exists, ["/sys/fs/cgroup/cgroup.controllers", "/run/systemd/system"]))
         scope = ["systemd-run", "--quiet", "--scope", "-p", "Delegate=yes"] if needs_scope else []
-        run(*scope, RIG, "--state", self.state, "up", env={"CLUSTER_KUBELET_ROOT": kubelet_root})
+        run(*scope, RIG, "--state", self.state, "up", env={"CLUSTER_KUBELET_ROOT": self.kubelet_root})
         # A request through the proxy costs a hundredth of a kubectl, which matters when polling.
         (self.state / "api").unlink(missing_ok=True)
         self.proxy = subprocess.Popen(
@@ -88,7 +92,8 @@ class Cluster:
             connection.sock.settimeout(60 * WAIT_FACTOR)
             try:
                 connection.sock.connect(str(self.state / "api"))
-                connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
+                payload = json.dumps(body) if body else None
+                connection.request(method, path, payload, {"Content-Type": "application/json"})
                 response = connection.getresponse()
                 text = response.read().decode()
             except OSError as error:
@@ -105,6 +110,11 @@ class Cluster:
         resources = self.get("/api/v1/nodes/one-node")["status"][field]
         return {name: int(count) for name, count in resources.items() if "/" in name and count != "0"}
 
+    def capacities_since(self, version: str) -> list[Object]:
+        """Every capacity that the node has had since that resourceVersion."""
+        events = self.request("GET", f"/api/v1/nodes?watch=1&timeoutSeconds={WAIT_FACTOR}&resourceVersion={version}")
+        return [json.loads(line)["object"]["status"]["capacity"] for line in events.splitlines()]
+
     def pids(self, program: str) -> list[int]:
         """The node's processes that run this program, in a container or not."""
         lines = (line.split() for line in self.run("ps", "-eo", "pid=,args=").splitlines())
@@ -112,11 +122,11 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def new_cluster() -> Iterator[Cluster]:
+def new_cluster(kubelet_root: str = "/var/lib/kubelet") -> Iterator[Cluster]:
     check = subprocess.run([RIG, "check"], capture_output=True, text=True)
     if check.returncode != 0:
         raise Unavailable(check.stderr.strip())
-    cluster = Cluster(Path(tempfile.mkdtemp(prefix="verbshare-cluster-")))
+    cluster = Cluster(Path(tempfile.mkdtemp(prefix="verbshare-cluster-")), kubelet_root)
     # A detached shell cleans up when its stdin closes, so even SIGKILL leaves no cluster behind.
     script = 'cat; "$0" --state "$1" down && rm -rf "$1"'
     with subprocess.Popen(["setsid", "--fork", "sh", "-c", script, RIG, cluster.state],

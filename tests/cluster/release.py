@@ -1,6 +1,7 @@
 """The chart, installed on a cluster, and what its daemons report."""
 
 import json
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ def load_images(cluster: Cluster) -> None:
     if directory == cluster.state:
         run(SOURCE / "tests/cluster/make-images", BUILD, directory)
     for name in ("verbshare.tar", "workload.tar"):
+        logging.info("loading %s", name)
         cluster.rig("load", directory / name)
 
 
@@ -38,11 +40,15 @@ class Release:
 
     def install(self, *options: str) -> None:
         """Installs or upgrades, and waits until pods can be scheduled."""
+        logging.info("installing the chart")
         self.helm("upgrade", "--install", "--create-namespace", "verbshare", "charts/verbshare",
                   "--values=-", *options)
+        self.await_rollout()
+        self.await_capacity()
+
+    def await_rollout(self) -> None:
         self.cluster.run("kubectl", "-n", "verbshare", "rollout", "status", "daemonset/verbshare",
                          f"--timeout={120 * WAIT_FACTOR}s")
-        self.await_capacity()
 
     def await_capacity(self) -> None:
         wait_for("the kubelet to watch both resources", lambda: CAPACITY == {

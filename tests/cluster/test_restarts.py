@@ -3,8 +3,9 @@
 import os
 import random
 import time
+from collections import Counter
 
-from cluster import Cluster, wait_for
+from cluster import Cluster, Object, wait_for
 from release import CAPACITY, Release
 from workloads import HELLO, HOLD, Namespace, container
 
@@ -37,7 +38,10 @@ def test_traffic_goes_on_through_an_upgrade(cluster: Cluster, release: Release, 
     daemons = cluster.pids("verbshare-agent") + cluster.pids("verbshare-plugin")
     image = release.pods()[0]["spec"]["containers"][0]["image"]
     cluster.run("ctr", "images", "tag", "--force", image, "localhost/verbshare:next")
+    version = cluster.get("/api/v1/nodes")["metadata"]["resourceVersion"]
     release.install("--set=image.tag=next")
+    for capacity in cluster.capacities_since(version):
+        assert {resource: int(capacity[resource]) for resource in CAPACITY} == CAPACITY
     assert set(daemons).isdisjoint(cluster.pids("verbshare-agent") + cluster.pids("verbshare-plugin"))
     assert_undisturbed(release, tenant, "pod")
     wait_for("the new agent to reserve no page twice", lambda: release.books() == books, 30)
@@ -51,6 +55,20 @@ def kill(cluster: Cluster, victims: list[str]) -> None:
     cluster.run("kill", "-KILL", *map(str, old))
     for victim in victims:
         wait_for(f"a new {victim}", lambda: set(cluster.pids(victim)) - old)
+
+
+def end_of(status: Object) -> str:
+    """Tells a pod whose program failed from one that the kubelet ended, which no plugin can prevent."""
+    ended = [each["state"].get("terminated", {}) for each in status.get("containerStatuses", [])]
+    code = ended[0].get("exitCode") if ended else None
+    if code == 0:
+        return "succeeded"
+    # With no plugin registered, it refuses a pod, and signals one that a former kubelet had just started.
+    if code in (None, 137, 143):
+        return "refused by the kubelet"
+    if code == 128 and "cancel" in ended[0].get("message", ""):
+        return "start cut off by the kubelet's death"
+    return "failed"
 
 
 def test_no_message_is_lost_to_kills_under_churn(cluster: Cluster, release: Release, tenant: Namespace) -> None:
@@ -80,11 +98,12 @@ def test_no_message_is_lost_to_kills_under_churn(cluster: Cluster, release: Rele
         assert_undisturbed(release, tenant, pod)
     wait_for("the other pods to end", lambda: all(
         status["phase"] in ("Succeeded", "Failed") for pod, status in tenant.statuses().items() if pod not in witnesses))
-    # The kubelet itself refuses a pod while no plugin is registered. A pod that it starts must work.
-    ends = [status.get("reason", status["phase"]) for pod, status in tenant.statuses().items() if pod not in witnesses]
-    print(f"seed {seed}, {rounds} kills; the other pods:", {end: ends.count(end) for end in set(ends)})
-    assert set(ends) <= {"Succeeded", "UnexpectedAdmissionError", "OutOfrdma/mlx5-td", "OutOfrdma/mlx5-var"}
-    assert "Succeeded" in ends
+    ends = {pod: end_of(status) for pod, status in tenant.statuses().items() if pod not in witnesses}
+    writes = sum(map(tenant.writes, witnesses))
+    print(f"seed {seed}, {rounds} kills, {writes} writes verified; the other pods:", Counter(ends.values()))
+    assert "succeeded" in ends.values()
+    for pod, end in ends.items():
+        assert end != "failed", tenant.status(pod)
 
 
 def test_a_deployment_recovers_from_a_reboot(cluster: Cluster, release: Release, tenant: Namespace) -> None:

@@ -40,7 +40,7 @@ class Namespace:
         self.path = f"/api/v1/namespaces/{name}"
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
-        wait_for("the service account", lambda: cluster.get(f"{self.path}/serviceaccounts/default"))
+        wait_for("the service account", lambda: cluster.request("GET", f"{self.path}/serviceaccounts/default"))
 
     def create(self, name: str, *containers: Object, **spec: object) -> None:
         spec = {"containers": containers, "restartPolicy": "Never", "automountServiceAccountToken": False} | spec
