@@ -2,10 +2,10 @@
 add_library(agent_fakes STATIC fake_nic.cc grant_files.cc)
 target_link_libraries(agent_fakes PUBLIC verbshare_agent test_support)
 
-add_library(model_scenario STATIC scenario.cc)
+add_library(model_scenario STATIC scenario.cc scenario_pods.cc)
 target_link_libraries(model_scenario PUBLIC test_support)
 
-add_library(model_state_machine STATIC bare_agent.cc state_machine_world.cc)
+add_library(model_state_machine STATIC bare_agent.cc state_machine_checks.cc state_machine_world.cc)
 target_link_libraries(model_state_machine PUBLIC agent_fakes model_scenario)
 
 add_executable(model-holder holder.c)

@@ -15,6 +15,10 @@ struct FakeDevice {
 };
 using FakeDevices = std::map<std::string, FakeDevice>;  // by address
 
+inline FakeContext& fake(const Handout& handout) {
+    return static_cast<FakeContext&>(*handout.context);
+}
+
 // What a holder has: a description of each record, and a handout for each address.
 struct Holding {
     std::vector<std::pair<Path, Fd>> records;

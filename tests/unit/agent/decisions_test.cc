@@ -100,7 +100,7 @@ TEST_F(RunPlan, SaysWhatIsFreeAndWhyNoMore) {
     offer("p", static_cast<pb::UnitKind>(7), "a", 3);
     EXPECT_EQ(plan(0, 0).code(), EINVAL);
     EXPECT_EQ(plan(1, 0, "q").code(), ENOENT);
-    EXPECT_THAT(plan(UINT32_MAX, 1).error().message.c_str(),
+    EXPECT_THAT(message_of(plan(UINT32_MAX, 1)),
                 HasSubstr("pool p has 2 and 0 free (a: the stock is short)"));
 }
 

@@ -81,7 +81,7 @@ TEST_F(GrantBookTest, SupersedesAStartedOrOpenedGrantWhenALaterPodGetsOneOfItsUn
 
     allocate({"a-td-1", "a-td-2"});
     EXPECT_THAT(book_.superseded(), UnorderedElementsAre(started, opened));
-    EXPECT_THAT(start({"a-td-0", "a-td-1"}).error().message.c_str(), HasSubstr("recreate the pod"));
+    EXPECT_THAT(message_of(start({"a-td-0", "a-td-1"})), HasSubstr("recreate the pod"));
 }
 
 TEST_F(GrantBookTest, SupersedesAGrantThatNeverStartedOnlyForOneTenMinutesYounger) {

@@ -28,7 +28,7 @@ TEST_F(GrantTest, SortsItsUnitsByDeviceAndKind) {
 }
 
 TEST_F(GrantTest, IsRefusedForARepeatedIdOrTooManyDevices) {
-    EXPECT_THAT(load_grant(write({"a-td-1", "b-td-1", "a-td-1"}), "", "").error().message.c_str(),
+    EXPECT_THAT(message_of(load_grant(write({"a-td-1", "b-td-1", "a-td-1"}), "", "")),
                 HasSubstr("a-td-1 is repeated"));
     std::vector<std::string> units;
     while (units.size() <= kMaxDevicesPerGrant) {

@@ -15,6 +15,12 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::UnorderedElementsAre;
 
+// Empty after a success.
+template <typename T>
+std::string message_of(const Result<T>& result) {
+    return result ? "" : result.error().message.c_str();
+}
+
 // A state directory, and a clock that moves only when a test moves it.
 class Granting : public testing::Test {
 protected:

@@ -133,6 +133,7 @@ TEST_F(LeaseBookTest, TakesUnitsFromALeaseWithNoHolderAndWaitsForOneWithAHolder)
     book_->release(tds_);
     EXPECT_EQ(prepare({next}).code(), EAGAIN);
     EXPECT_EQ(open({next}).code(), EAGAIN);
+    EXPECT_EQ(open({grant({"a-td-0", "a-td-1"})}).code(), EAGAIN);
     const uint64_t context = held->context().id();
     held.reset();
     EXPECT_NE(must(open({next})).context().id(), context);
@@ -190,7 +191,7 @@ TEST_F(LeaseBookTest, BlamesTheNeighbourThatTookAReservedVar) {
     nic_.faults().neighbour_catches = [] { return true; };
     const Result<> prepared = prepare({var_});
     ASSERT_EQ(prepared.code(), ENOSPC);
-    EXPECT_THAT(prepared.error().message.c_str(), HasSubstr("outside verbshare"));
+    EXPECT_THAT(message_of(prepared), HasSubstr("outside verbshare"));
     nic_.faults() = {};
     nic_.neighbour_leaves();
     expect_at_rest();
@@ -201,7 +202,7 @@ TEST_F(LeaseBookTest, DoesNotReserveAHeldLeasesPagesAgainAfterARestart) {
     nic_.neighbour_leaves();
     restart({tds_, var_});
     EXPECT_EQ(stocked(), (Amount{6, 0}));
-    EXPECT_THAT(open({tds_, var_}).error().message.c_str(), HasSubstr("handed the lease back"));
+    EXPECT_THAT(message_of(open({tds_, var_})), HasSubstr("handed the lease back"));
 
     must(hand_back(*held, held->grants, held->handout.context));
     EXPECT_EQ(must(open({tds_, var_})).handout.context, held->handout.context);
