@@ -2,7 +2,5 @@
 set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
 
 foreach(folder lease library preload launcher)
-    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-        add_subdirectory(${folder})
-    endif()
+    add_subdirectory(${folder})
 endforeach()

@@ -7,14 +7,7 @@ set_target_properties(failing-steps PROPERTIES ENABLE_EXPORTS ON UNITY_BUILD OFF
 
 verbshare_test(device_tests
     LIBRARIES verbshare verbshare_uverbs verbshare_wire example_loopback PkgConfig::mlx5
-    PROGRAMS verbshare-hello example-doorbell example-sharing dlopen-holder failing-steps
-             scripted-holder)
-foreach(program verbshare-agent verbsharectl verbshare-sim verbshare-sim-shim verbshare-launcher
-                verbshare-preload)
-    if(TARGET ${program})
-        add_dependencies(device_tests ${program})
-    endif()
-endforeach()
+    PROGRAMS programs example-doorbell example-sharing dlopen-holder failing-steps scripted-holder)
 
 # device_run(RIG RDMA_CORE NAME FILTER [RIG_OPTION...]) runs the cases that match FILTER.
 function(device_run rig rdma_core name filter)
@@ -47,7 +40,3 @@ device_run(vm system default "-${special}")
 device_run(vm new default "-${special}:Agent*:Driver*")
 device_run(vm system scarce "Scarce*" --vars 1 --devices 2)
 device_run(vm new no-blueflame "NoBlueFlame*" --no-blueflame)
-
-# ctest hides the output of a run that passed, and with it the cases that it skipped.
-file(WRITE ${PROJECT_BINARY_DIR}/CTestCustom.cmake
-     "set(CTEST_CUSTOM_POST_TEST \"tests/source/tests/device/run list-skipped\")\n")
