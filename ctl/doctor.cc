@@ -59,6 +59,7 @@ std::string_view check_of(const pb::Fault& fault) {
     if (reason == "port_down") return "ports";
     if (reason == "stock_short" || reason == "paused") return "stock";
     if (reason == "exclusive_netns") return "netns";
+    if (reason == "no_rdma_cm") return "nodes";
     if (reason != "unusable") return "driver";
     return fault.message().find("cannot open") != std::string::npos ? "nodes" : "devx";
 }

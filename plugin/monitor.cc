@@ -8,7 +8,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // However many clients ask for a page, the agent is asked for its status no more often than this.
-constexpr auto kStatusInterval = 100ms;
+constexpr auto kStatusInterval = 250ms;
 constexpr auto kStatusTimeout = 3s;
 
 std::shared_ptr<const HttpResponse> metrics_page(const KubeletReport& kubelet,

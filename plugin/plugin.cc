@@ -1,8 +1,22 @@
 #include "plugin/plugin.h"
 
+#include <sys/stat.h>
+
 #include "base/host/log.h"
 
 namespace verbshare::plugin {
+namespace {
+
+constexpr auto kRemovalCheckInterval = std::chrono::seconds(1);
+
+// A mount keeps a removed directory in view, with no links.
+std::optional<ino_t> live_inode(const Path& path) {
+    struct stat status {};
+    if (stat(path.c_str(), &status) != 0 || status.st_nlink == 0) return std::nullopt;
+    return status.st_ino;
+}
+
+}  // namespace
 
 Plugin::Plugin(EventLoop& loop, Options options)
     : loop_(loop),
@@ -52,8 +66,8 @@ Result<> Plugin::watch_directories() {
     auto inotify = Inotify::create();
     if (!inotify) return inotify.error();
     inotify_.emplace(std::move(*inotify));
-    const uint32_t mask =
-        IN_CREATE | IN_MOVED_TO | IN_CLOSE_WRITE | IN_DELETE_SELF | IN_MOVE_SELF | IN_ONLYDIR;
+    const uint32_t mask = IN_CREATE | IN_MOVED_TO | IN_CLOSE_WRITE | IN_DELETE | IN_DELETE_SELF |
+                          IN_MOVE_SELF | IN_ONLYDIR;
     const auto kubelet = inotify_->add(options_.device_plugin_dir, mask & ~IN_CLOSE_WRITE);
     if (!kubelet) {
         return fail(kubelet.code(), kubelet.error().message,
@@ -63,6 +77,7 @@ Result<> Plugin::watch_directories() {
     if (!state) return state.error();
     kubelet_watch_ = *kubelet;
     state_watch_ = *state;
+    kubelet_inode_ = live_inode(options_.device_plugin_dir);
     auto watch = loop_.when_readable(inotify_->fd(), [this] { on_file_events(); });
     if (!watch) return watch.error();
     file_events_ = *watch;
@@ -75,12 +90,17 @@ void Plugin::on_file_events() {
     bool agent = false;
     for (const Inotify::Event& event : inotify_->take_events()) {
         if ((event.mask & (IN_DELETE_SELF | IN_MOVE_SELF | IN_UNMOUNT)) != 0) {
-            // In a container, only a restart mounts its successor.
-            outcome_ =
-                fail(ENOENT,
-                     event.watch == state_watch_ ? options_.state.root : options_.device_plugin_dir,
-                     " was removed; start the plugin again");
-            return loop_.stop();
+            return stop_without(event.watch == state_watch_ ? options_.state.root
+                                                            : options_.device_plugin_dir);
+        }
+        if ((event.mask & IN_DELETE) != 0) {
+            if (event.watch == kubelet_watch_) look_for_removal();
+            const Path deleted = options_.state.root / event.name;
+            if (event.watch == state_watch_ &&
+                (deleted == options_.state.grants() || deleted == options_.state.drafts())) {
+                return stop_without(deleted);
+            }
+            continue;
         }
         const auto names = [&](int watch, const Path& file) {
             return (event.mask & IN_Q_OVERFLOW) != 0 ||
@@ -95,6 +115,22 @@ void Plugin::on_file_events() {
     for (const auto& [resource, endpoint] : endpoints_) {
         if (kubelet) endpoint->register_now();
     }
+}
+
+// A directory's removal makes no event while a mount or a bound socket pins it. It must be emptied
+// first, so it needs looking at only while the kubelet's socket is missing.
+void Plugin::look_for_removal() {
+    removal_check_ = loop_.after(kRemovalCheckInterval, [this] {
+        const Path& directory = options_.device_plugin_dir;
+        if (live_inode(directory) != kubelet_inode_) return stop_without(directory);
+        if (!live_inode(directory / kKubeletSocket)) look_for_removal();
+    });
+}
+
+// In a container, only a restart mounts its successor.
+void Plugin::stop_without(const Path& directory) {
+    outcome_ = fail(ENOENT, directory, " was removed; start the plugin again");
+    loop_.stop();
 }
 
 void Plugin::load_inventory() {

@@ -33,6 +33,8 @@ private:
     Result<> start();
     Result<> watch_directories();
     void on_file_events();
+    void look_for_removal();
+    void stop_without(const Path& directory);
     void load_inventory();
     void publish_lists();
     Result<> add_stream(const DeviceService::Call& call);
@@ -53,7 +55,9 @@ private:
     std::optional<Inotify> inotify_;
     int kubelet_watch_ = -1;
     int state_watch_ = -1;
+    std::optional<ino_t> kubelet_inode_;
     EventLoop::Subscription file_events_;
+    EventLoop::Subscription removal_check_;
     Result<> outcome_;
 };
 

@@ -15,7 +15,7 @@ constexpr auto kListInterval = 20ms;
 // An admission may be waiting.
 constexpr auto kListTimeout = 1s;
 constexpr auto kFollowInterval = 10s;
-constexpr auto kStatusTimeout = 5s;
+constexpr auto kNamingTimeout = 5s;
 
 bool in_use(const pb::Status& status) {
     return !status.ready() || !status.leases().empty() ||
@@ -79,7 +79,7 @@ void PodLister::follow_now() {
 void PodLister::follow_if_agent_is_busy() {
     pb::Request request;
     request.mutable_status();
-    ask_agent(loop_, state_, request, kStatusTimeout, [this](const Result<pb::Reply>& reply) {
+    ask_agent(loop_, state_, request, kNamingTimeout, [this](const Result<pb::Reply>& reply) {
         // An agent that is away starts this again by coming back.
         if (reply ? in_use(reply->status()) : reply.code() != ECONNREFUSED) follow();
     });

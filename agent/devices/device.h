@@ -15,6 +15,7 @@ struct Assignment {
     std::string parent_node;  // of a subfunction's parent
     bool paused = false;
     bool exclusive_netns = false;
+    bool has_rdma_cm = false;  // the node's /dev/infiniband/rdma_cm
     bool named_by_grants = false;
 };
 

@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "agent/discovery/selection.h"
+#include "agent/discovery/sysfs.h"
 
 namespace verbshare {
 namespace {
@@ -141,8 +142,9 @@ void DeviceSet::rescan() {
     scan_again_ = std::exchange(scanning_, true);
     if (scan_again_) return;
     watch_nodes();
-    scanner_.post([this, sysfs = surroundings_.sysfs] {
-        Scan scan{scan_devices(sysfs), exclusive_netns_mode(sysfs)};
+    scanner_.post([this, sysfs = surroundings_.sysfs, nodes = surroundings_.device_dir] {
+        Scan scan{scan_devices(sysfs), exclusive_netns_mode(sysfs),
+                  sysfs::present(nodes / "rdma_cm")};
         if (std::ranges::none_of(scan.devices,
                                  [](auto& info) { return info.mlx5 && !info.node.empty(); })) {
             scan.driver_problem = verbshare::driver_problem(sysfs);
@@ -194,6 +196,7 @@ void DeviceSet::assign_all() {
         assignment.max_units = max_units_per_device(pool_sizes[assignment.pool]);
         assignment.paused = all_paused_ || paused_.contains(address);
         assignment.exclusive_netns = scan_.exclusive_netns;
+        assignment.has_rdma_cm = scan_.has_rdma_cm;
         assignment.named_by_grants = named_.contains(address);
         const auto parent = assignments.find(assignment.info.parent_address);
         if (assignment.info.function == "sf" && parent != assignments.end() &&

@@ -42,6 +42,7 @@ private:
     struct Scan {
         std::vector<DeviceInfo> devices;
         bool exclusive_netns = false;
+        bool has_rdma_cm = false;
         std::optional<std::string> driver_problem;
     };
 

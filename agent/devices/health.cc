@@ -104,6 +104,13 @@ Health assess(const Device& device, const UnitSet& granted) {
     if (!device.serving()) {
         return unhealthy("absent", "the agent is opening the device", all_units(capacity));
     }
+    // The runtime refuses to create a container with a device that the node lacks.
+    if (pool->rdma_cm && !device.assignment().has_rdma_cm) {
+        return unhealthy("no_rdma_cm",
+                         "the pool has rdmaCM: true, and the node has no /dev/infiniband/rdma_cm; "
+                         "run modprobe rdma_ucm",
+                         all_units(capacity));
+    }
     if (pool->require_port_active && !device.port_active()) {
         return unhealthy("port_down",
                          "port 1 is not active; check the cable, the switch and, on "

@@ -2,6 +2,7 @@
 // answers each with one line: "ok", a number, or "error", an errno's name and a sentence.
 
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <verbshare.h>
 
 #include <atomic>
@@ -104,6 +105,20 @@ private:
         answer_ = std::to_string(writes_);
     }
 
+    // By a child, as a crashed worker does: a process cannot close its lease under a CQ of its own.
+    static void leave_cq() {
+        const pid_t child = fork();
+        if (child == 0) {
+            verbshare_lease* lease = nullptr;
+            const verbshare_device* device = nullptr;
+            _exit(verbshare_open(nullptr, &lease) || verbshare_get_device(lease, 0, &device) ||
+                  !ibv_create_cq(device->context, 1, nullptr, nullptr, 0));
+        }
+        int status = -1;
+        waitpid(child, &status, 0);
+        require(status != 0, "no CQ");
+    }
+
     void keep_mapping() {
         verbshare_var* var = nullptr;
         call(verbshare_map_var(device_, 0, &var));
@@ -142,8 +157,7 @@ private:
         {"pd-number", [this] { answer_ = std::to_string(device_->pd_number); }},
         {"start-traffic", [this] { start_traffic(); }},
         {"traffic", [this] { report_traffic(); }},
-        {"leave-cq",
-         [this] { require(!ibv_create_cq(device_->context, 1, nullptr, nullptr, 0), "no CQ"); }},
+        {"leave-cq", leave_cq},
         {"keep-fd", [this] { require(dup(fd()) < 0, "dup failed"); }},
         {"keep-mapping", [this] { keep_mapping(); }},
         {"steal-page", [this] { call(uverbs::alloc_uar(fd(), uverbs::PageType::kNonCached)); }},

@@ -74,7 +74,7 @@ private:
 };
 
 // What agent/leases/ needs of the driver, with the kernel's lifetimes and errnos, in memory.
-class FakeNic : public Nic {
+class FakeNic : public verbshare::Nic {
 public:
     // It has the pages of `limits.bar_bytes`, all usable.
     explicit FakeNic(const DeviceLimits& limits);

@@ -8,7 +8,7 @@ namespace {
 
 using uverbs::Object;
 
-// Worked out here from the design, and not asked of the agent.
+// Worked out here from the promises, and not asked of the agent.
 uint32_t reserved_pages(const FakeDevice& device) {
     const Capacity& capacity = device.capacity;
     return capacity.td_units + (device.nic.limits().blueflame ? capacity.var_units : 0) +

@@ -1,4 +1,6 @@
 // Which devices join which pool, and what happens when they change.
+#include <fstream>
+
 #include "tests/system/fleet/machine.h"
 
 namespace verbshare::test {
@@ -220,6 +222,16 @@ TEST(FleetDevices, ANodeOf8NicsAnd256VfsIsServed) {
     machine.sim.fault(last, "unbind");
     EXPECT_TRUE(eventually([&] { return machine.offers().back().ends_with("absent"); }));
     EXPECT_THAT(machine.offers(), testing::Contains(HasSubstr("absent")).Times(2));
+}
+
+TEST(FleetDevices, APoolWithRdmaCmIsUnhealthyUntilTheNodeHasIt) {
+    Machine machine(R"(devices: [{address: "0000:3b:00.0"}])",
+                    "pools: [{resourceName: p, threadDomains: 4, vars: 0, rdmaCM: true}]");
+    EXPECT_TRUE(machine.comes_to_offer({"rdma/p-td 0000:3b:00.0 4, 4 no_rdma_cm"}));
+    EXPECT_THAT(machine.device("0000:3b:00.0").fault().message(), HasSubstr("modprobe rdma_ucm"));
+
+    std::ofstream(machine.sim.directory() / "dev/rdma_cm").close();
+    EXPECT_TRUE(machine.comes_to_offer({"rdma/p-td 0000:3b:00.0 4"}));
 }
 
 }  // namespace

@@ -166,6 +166,25 @@ TEST_F(Registration, ExitsWhenTheKubeletsDirectoryIsMovedAway) {
     EXPECT_THAT(again.output, HasSubstr("pass the kubelet's directory as --device-plugin-dir"));
 }
 
+TEST_F(Registration, ExitsWhenTheKubeletsDirectoryIsMadeAnew) {
+    serve(inventory_of(1, 4, 0));
+    kubelet.stop();
+    // As the container's mount does, this keeps the kernel from announcing the removal.
+    const Fd pin = must(open_file(kubelet.device_plugin_dir().c_str(), O_RDONLY));
+    std::filesystem::remove_all(kubelet.device_plugin_dir());
+    std::filesystem::create_directory(kubelet.device_plugin_dir());
+    kubelet.start();
+    EXPECT_EQ(plugin->wait(), 1);
+    EXPECT_THAT(plugin->output(), HasSubstr("device-plugins was removed"));
+}
+
+TEST_F(Registration, ExitsWhenItCanNoLongerWriteGrants) {
+    serve(inventory_of(1, 4, 0));
+    std::filesystem::remove_all(state.grants());
+    EXPECT_EQ(plugin->wait(), 1);
+    EXPECT_THAT(plugin->output(), HasSubstr("grants was removed"));
+}
+
 TEST_F(Registration, BadUsageExitsWithTwo) {
     for (const char* bad : {"--metrics-address=9477", "--metrics-address=127.0.0.1:65536",
                             "--agent-grace=0", "--log-level=loud", "--nonsense"}) {
