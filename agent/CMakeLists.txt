@@ -6,6 +6,7 @@ add_library(verbshare_agent STATIC
     set_aside.cc strand.cc
     control/control_calls.cc control/control_server.cc control/run_plan.cc control/runs.cc
     devices/device.cc devices/device_set.cc devices/device_thread.cc devices/health.cc
+    devices/port_states.cc
     grants/grant.cc grants/grant_book.cc grants/grant_store.cc grants/holds.cc
     leases/audit.cc leases/contents.cc leases/lease_book.cc leases/stock.cc leases/uverbs_nic.cc
     pods/doorway.cc pods/janitor.cc pods/open_statistics.cc pods/pod_server.cc

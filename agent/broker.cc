@@ -13,6 +13,20 @@ void give_up(const std::vector<Credential>& credentials, const std::string& addr
     }
 }
 
+Result<Handout> open_within_budget(LeaseBook& book, const Claim& claim, const PodRequest& request,
+                                   bool may_create) {
+    const bool must_wait = may_create && request.budget->is_spent();
+    auto handout = book.open(claim, request.credentials, may_create && !must_wait);
+    if (handout.code() == ESTALE && must_wait) {
+        return fail(EAGAIN, "this container opens and closes its lease too often; keep it open");
+    }
+    // Any other failure may have come after the lease was made.
+    const bool worked =
+        handout ? handout->fresh : handout.code() != EAGAIN && handout.code() != ESTALE;
+    if (worked) request.budget->pay_for_lease(claim.units.size());
+    return handout;
+}
+
 Step hand_back_step(const PodRequest& request, const std::string& address, int context_fd,
                     int table_fd, wire::Table table) {
     const Attempt attempt = [=, claim = claim_on(address, request.grants()),
@@ -63,7 +77,7 @@ Ticket Broker::open(const PodRequest& request, Answer answer) {
         const auto plan = [this, request, claim = claim_on(address, grants)]() -> Attempt {
             return
                 [request, claim, may_create = are_current(request.grants())](DeviceState& state) {
-                    return state.book.open(claim, request.credentials, may_create);
+                    return open_within_budget(state.book, claim, request, may_create);
                 };
         };
         steps.push_back({address, plan});
@@ -80,9 +94,13 @@ Ticket Broker::hand_back(const PodRequest& request, Answer answer) {
         return loop_.after({}, [answer, error] { answer(error); });
     };
     std::vector<std::string> missing = addresses_of(request.grants());
+    size_t max_entries = 0;  // a VAR unit has a VAR and a page
+    for (const std::string& address : missing) {
+        max_entries = std::max(max_entries, 2 * claim_on(address, request.grants()).units.size());
+    }
     std::vector<Step> steps;
     for (const auto& [context_fd, table_fd] : request.devices) {
-        auto table = wire::Table::read(table_fd);
+        auto table = wire::Table::read(table_fd, max_entries);
         if (!table) return refuse(table.error());
         const std::string address = table->header().address.data();
         if (std::erase(missing, address) == 0) {

@@ -21,9 +21,23 @@ uint32_t checksum_of(std::string_view bytes) {
     return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
+bool is_free_or_ours(const StateDir& state) {
+    std::vector<std::string> names = list_directory(state.root);
+    std::erase(names, "lost+found");
+    const auto take = [&](const Path& path) { return std::erase(names, path.filename()) > 0; };
+    // grants/ is made first, and the other daemon may be between that and drafts/.
+    return names.empty() || (take(state.grants()) &&
+                             (names.empty() || take(state.drafts()) || take(state.inventory())));
+}
+
 }  // namespace
 
 Result<> StateDir::create() const {
+    if (!is_free_or_ours(*this)) {
+        return fail(ENOTEMPTY, root,
+                    " holds other files, and verbshare deletes what it finds in "
+                    "its state directory; choose a new or empty --state-dir");
+    }
     // A grant's name shows in /proc/*/mountinfo, so other users must not pass through grants/. A
     // run's name is a secret, and its command may change user.
     const std::array<std::pair<Path, mode_t>, 5> directories{

@@ -31,12 +31,15 @@ struct StateDir {
     // Files that could not be read are moved here.
     Path set_aside() const { return root / "set-aside"; }
 
-    // Makes whatever is missing. Either daemon may be first.
+    // Makes whatever is missing. Either daemon may be first. ENOTEMPTY for somebody else's
+    // directory.
     Result<> create() const;
 };
 
 // In a grant's directory (mode 0755). A pod of any user reads it (mode 0444).
 inline constexpr const char* kGrantRecordFile = "record";
+// Beside it, once the grant's container has started.
+inline constexpr const char* kGrantStartFile = "start";
 
 // A state file is "VSST", then its format version, length and CRC-32 as little-endian 32-bit
 // numbers, then one message.

@@ -4,6 +4,8 @@
 #include <cctype>
 #include <charconv>
 
+#include "base/host/printable.h"
+
 namespace verbshare {
 namespace {
 
@@ -37,9 +39,7 @@ Result<Unit> parse_unit(std::string_view id) {
             return unit;
         }
     }
-    std::string shown(id.substr(0, kMaxIdLength));
-    std::ranges::replace_if(
-        shown, [](char c) { return c < ' ' || c > '~'; }, '?');
+    const std::string shown = printable(std::string(id.substr(0, kMaxIdLength)));
     return fail(EINVAL, "'", shown, "' is not a device ID; they look like 0000:3b:00.0-td-17");
 }
 

@@ -8,7 +8,6 @@ namespace verbshare::wire {
 namespace {
 
 constexpr int kSeals = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE;
-constexpr size_t kMaxTableSize = UINT16_MAX + 2 * sizeof(Page) * kMaxTableEntries;
 
 bool describes(const TableHeader& header, size_t size) {
     const size_t entries = size_t{header.page_count} + header.var_count;
@@ -37,7 +36,7 @@ Result<Fd> create_table(TableHeader header, std::span<const Page> pages,
     return fd;
 }
 
-Result<Table> Table::read(int fd) {
+Result<Table> Table::read(int fd, size_t max_entries) {
     // Seals come first: only a memfd has them, and asking never waits for a file system.
     const int seals = fcntl(fd, F_GET_SEALS);
     struct stat status {};
@@ -45,7 +44,7 @@ Result<Table> Table::read(int fd) {
         return fail(EPROTO, "the lease's table is not a sealed memfd");
     }
     const auto size = static_cast<size_t>(status.st_size);
-    if (size < sizeof(TableHeader) || size > kMaxTableSize) {
+    if (size < sizeof(TableHeader) || size > UINT16_MAX + sizeof(Page) * max_entries) {
         return fail(EPROTO, "a lease's table cannot have ", size, " bytes");
     }
     // A copy, because a mapping of the fd would keep its description, and so its locks, alive.

@@ -66,7 +66,8 @@ Result<Fd> create_table(TableHeader header, std::span<const Page> pages,
 class Table {
 public:
     // EPROTO unless `fd` is a sealed memfd with a whole table. It is safe on an untrusted fd.
-    static Result<Table> read(int fd);
+    // A table that is larger than `max_entries` could make it is refused unread.
+    static Result<Table> read(int fd, size_t max_entries = size_t{2} * kMaxTableEntries);
 
     Table(Table&& other) noexcept
         : bytes_(std::exchange(other.bytes_, nullptr)), size_(other.size_) {}

@@ -6,6 +6,7 @@
 
 #include "agent/config/field.h"
 #include "agent/config/spelling.h"
+#include "base/host/printable.h"
 #include "proto/unit.h"
 
 namespace verbshare {
@@ -175,12 +176,6 @@ Config read_config(const Field& top) {
     read_pools(top["configList"]);
     read_pools(top["resourceList"]);
     return config;
-}
-
-std::string printable(std::string text) {
-    std::ranges::replace_if(
-        text, [](char c) { return c < ' ' || c > '~'; }, '?');
-    return text;
 }
 
 LoadedConfig refusal(std::vector<Problem> problems, std::string_view file_name) {

@@ -11,6 +11,8 @@
 #include <set>
 #include <sstream>
 
+#include "base/host/printable.h"
+
 namespace verbshare::config {
 namespace {
 
@@ -209,9 +211,7 @@ Document syntax_error(std::string_view text, const YAML::Exception& error) {
     const int line = line_of(error.mark);
     if (auto refusal = unobvious_cause(text, line)) return *refusal;
     // yaml-cpp quotes the offending bytes as they are.
-    std::string cause = error.msg.substr(0, 120);
-    std::ranges::replace_if(
-        cause, [](char c) { return c < ' ' || c > '~'; }, '?');
+    const std::string cause = printable(error.msg.substr(0, 120));
     return {nullptr, line,
             fmt::format("not valid YAML ({}); check the indentation, quotes and brackets here and "
                         "just above",

@@ -12,7 +12,8 @@ struct Assignment {
     const PoolConfig* pool = nullptr;
     std::string rejection;  // why it has no pool
     uint32_t max_units = 0;
-    std::string parent_node;  // of a subfunction's parent
+    std::string parent_node;   // of a subfunction's parent
+    bool port_active = false;  // as last read; an open device has its events
     bool paused = false;
     bool exclusive_netns = false;
     bool has_rdma_cm = false;  // the node's /dev/infiniband/rdma_cm
@@ -55,7 +56,7 @@ public:
     const std::optional<DeviceLimits>& limits() const { return limits_; }
     const Capacity& capacity() const { return capacity_; }
     const std::optional<Error>& open_error() const { return open_error_; }
-    bool port_active() const { return events_ ? port_active_ : assignment_.info.port_active; }
+    bool port_active() const { return events_ ? port_active_ : assignment_.port_active; }
     uint32_t resets() const { return resets_; }
     // Whether its stock has been filled since it was last opened.
     bool serving() const { return phase_ == Phase::kServing; }

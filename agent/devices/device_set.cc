@@ -5,6 +5,7 @@
 
 #include "agent/discovery/selection.h"
 #include "agent/discovery/sysfs.h"
+#include "base/host/log.h"
 
 namespace verbshare {
 namespace {
@@ -30,7 +31,8 @@ DeviceSet::DeviceSet(const Config& config, Device::Surroundings surroundings, In
     : config_(config),
       surroundings_(std::move(surroundings)),
       node_changes_(std::move(node_changes)),
-      grants_(std::move(grants)) {
+      grants_(std::move(grants)),
+      ports_(surroundings_.loop, surroundings_.sysfs, [this] { assign_all(); }) {
     surroundings_.rescan = [this] { rescan_soon(); };
 }
 
@@ -109,7 +111,7 @@ void DeviceSet::save_pauses(pb::Inventory& inventory) const {
 }
 
 bool DeviceSet::tried_all() const {
-    return scanned_ &&
+    return scanned_ && ports_.tried() &&
            std::ranges::none_of(devices_, [](auto& entry) { return entry.second.starting(); });
 }
 
@@ -142,6 +144,7 @@ void DeviceSet::rescan() {
     scan_again_ = std::exchange(scanning_, true);
     if (scan_again_) return;
     watch_nodes();
+    watch_scanner();
     scanner_.post([this, sysfs = surroundings_.sysfs, nodes = surroundings_.device_dir] {
         Scan scan{scan_devices(sysfs), exclusive_netns_mode(sysfs),
                   sysfs::present(nodes / "rdma_cm")};
@@ -153,9 +156,20 @@ void DeviceSet::rescan() {
     });
 }
 
+// In case the system had no thread for it.
+void DeviceSet::watch_scanner() {
+    scanner_watchdog_ = surroundings_.loop.after(1s, [this] {
+        scanner_.revive();
+        watch_scanner();
+    });
+}
+
 void DeviceSet::take_scan(Scan scan) {
     scan_ = std::move(scan);
     scanning_ = false;
+    scanner_watchdog_.reset();
+    log::debug("sysfs scanned", {{"devices", std::to_string(scan_.devices.size())}});
+    ports_.read(scan_.devices);
     // Leases can have outlived an earlier agent only on devices that are here from the start.
     if (!std::exchange(scanned_, true)) {
         const std::vector<GrantPtr> grants = grants_();
@@ -194,6 +208,7 @@ void DeviceSet::assign_all() {
     }
     for (auto& [address, assignment] : assignments) {
         assignment.max_units = max_units_per_device(pool_sizes[assignment.pool]);
+        assignment.port_active = ports_.is_active(address);
         assignment.paused = all_paused_ || paused_.contains(address);
         assignment.exclusive_netns = scan_.exclusive_netns;
         assignment.has_rdma_cm = scan_.has_rdma_cm;

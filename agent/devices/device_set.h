@@ -4,6 +4,7 @@
 #include <set>
 
 #include "agent/devices/device.h"
+#include "agent/devices/port_states.h"
 #include "base/host/inotify.h"
 
 namespace verbshare {
@@ -52,6 +53,7 @@ private:
     void rescan_soon();
     void rescan();
     void take_scan(Scan scan);
+    void watch_scanner();
     void assign_all();
 
     const Config& config_;
@@ -63,7 +65,8 @@ private:
     bool all_paused_ = false;
     std::set<std::string> paused_;
 
-    Strand scanner_;  // sysfs asks the firmware for a port's state, so reading it can hang
+    PortStates ports_;
+    Strand scanner_;
     Scan scan_;
     bool scanned_ = false;
     bool scanning_ = false;
@@ -71,6 +74,7 @@ private:
     int parent_watch_ = -1;
     Clock::duration scan_delay_{};
     EventLoop::Subscription next_scan_;
+    EventLoop::Subscription scanner_watchdog_;
     EventLoop::Subscription node_watch_;
 };
 

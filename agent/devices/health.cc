@@ -27,7 +27,8 @@ std::optional<Trouble> outage_of(const Device& device) {
     if (given.exclusive_netns) {
         return Trouble{ENODEV, "exclusive_netns",
                        "RDMA is in exclusive netns mode, where pods cannot "
-                       "see the device; set netns_mode=1 for ib_core and reboot"};
+                       "see the device; run `rdma system set netns shared`, or load ib_core with "
+                       "netns_mode=1"};
     }
     if (device.thread().hung()) {
         return Trouble{EIO, "firmware_hung",
@@ -38,11 +39,17 @@ std::optional<Trouble> outage_of(const Device& device) {
     return std::nullopt;
 }
 
-bool is_draining(const LeaseReport& report) {
-    return std::ranges::any_of(report.leases, [](const Lease& lease) {
-        return lease.state == LeaseState::kDraining &&
-               std::time(nullptr) - lease.since_unix_seconds < kDrainGraceSeconds;
-    });
+// The books as they will be once the leases that have just ended have given back their pages.
+LeaseReport after_drains(const LeaseReport& report) {
+    LeaseReport expected{.held = report.held,
+                         .wanted = report.wanted,
+                         .wanted_shared_pages = report.wanted_shared_pages};
+    for (const Lease& lease : report.leases) {
+        if (std::time(nullptr) - lease.since_unix_seconds >= kDrainGraceSeconds) continue;
+        expected.held.pages += lease.owed.pages;
+        expected.held.vars += lease.owed.vars;
+    }
+    return expected;
 }
 
 UnitSet all_units(const Capacity& capacity) {
@@ -119,15 +126,14 @@ Health assess(const Device& device, const UnitSet& granted) {
     }
 
     const LeaseReport& report = device.report();
-    const bool is_short =
-        report.held.pages < report.wanted.pages || report.held.vars < report.wanted.vars;
-    if (!is_short || is_draining(report)) return {};
+    const LeaseReport expected = after_drains(report);
+    if (expected.wanted.beyond(expected.held) == Amount{}) return {};
     const Text<255> message("the stock has ", report.held.pages, " of ", report.wanted.pages,
                             " pages and ", report.held.vars, " of ", report.wanted.vars,
                             " VARs; stop the process that took the rest, or shrink the pool");
     const bool blueflame = device.limits() && device.limits()->blueflame;
     return unhealthy("stock_short", message.view(),
-                     unbacked_units(capacity, blueflame, report, granted));
+                     unbacked_units(capacity, blueflame, expected, granted));
 }
 
 Result<> check_usable(const Device& device) {

@@ -144,7 +144,6 @@ std::optional<DeviceInfo> read_device(const Path& ibdev, Parents& parents) {
     interfaces.erase("");
     device.interfaces.assign(interfaces.begin(), interfaces.end());
     device.firmware = attribute(ibdev / "fw_ver");
-    device.port_active = port_active(ibdev);
 
     // Read last: if it is still there, so was all of the above.
     const std::string link_layer = attribute(ibdev / "ports/1/link_layer");

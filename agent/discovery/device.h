@@ -24,8 +24,7 @@ struct DeviceInfo {
     // Its netdevs and any bond over them, sorted. Switchdev representors are left out.
     std::vector<std::string> interfaces;
     int numa_node = -1;
-    bool port_active = false;  // port 1
-    uint64_t bar_bytes = 0;    // 0 for an SF, whose slice of the parent's BAR sysfs does not show
+    uint64_t bar_bytes = 0;  // 0 for an SF, whose slice of the parent's BAR sysfs does not show
 
     // For selectors. An SF has its parent's IDs and driver.
     std::string vendor;
@@ -41,6 +40,7 @@ struct DeviceInfo {
 // added or removed is left out, or has no node.
 std::vector<DeviceInfo> scan_devices(const Path& sysfs);
 
+// Of port 1. Unlike a scan, this asks the firmware, and so can hang.
 bool read_port_active(const Path& sysfs, const DeviceInfo& device);
 
 // In that mode a pod cannot see the host's devices, so it cannot import a context.

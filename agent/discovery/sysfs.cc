@@ -28,12 +28,6 @@ bool present(const Path& path) {
     return std::filesystem::exists(path, ignored);
 }
 
-std::string printable(std::string text) {
-    std::ranges::replace_if(
-        text, [](char c) { return c < ' ' || c > '~'; }, '?');
-    return text;
-}
-
 std::optional<uint64_t> number(std::string_view text, int base) {
     if (base == 16 && text.starts_with("0x")) text.remove_prefix(2);
     uint64_t value = 0;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/host/files.h"
+#include "base/host/printable.h"
 
 // Any file in sysfs may vanish at any time, so a failure here reads as an empty value.
 namespace verbshare::sysfs {
@@ -18,8 +19,6 @@ std::string link_name(const Path& link);
 Path real_path(const Path& path);
 bool present(const Path& path);
 
-// Replaces each byte outside printable ASCII. Names can hold any bytes, and protobuf refuses some.
-std::string printable(std::string text);
 // The whole of `text` as a number. In base 16 it may start with 0x.
 std::optional<uint64_t> number(std::string_view text, int base = 10);
 

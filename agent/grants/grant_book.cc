@@ -26,11 +26,13 @@ WallTime wall_time() {
     return std::chrono::system_clock::now().time_since_epoch();
 }
 
-void GrantBook::add(const GrantPtr& grant, WallTime now) {
+void GrantBook::add(const GrantPtr& grant, WallTime now, std::optional<WallTime> start) {
     // A run has no kubelet: it lasts until it is removed.
     const bool is_run = !grant->run.empty();
-    entries_[grant] = {
-        .presumed_until = now + kPresumption, .touched = allocated(grant), .listed = is_run};
+    entries_[grant] = {.presumed_until = now + kPresumption,
+                       .touched = allocated(grant),
+                       .start = start,
+                       .listed = is_run};
     if (is_run) return;
     for (const Share& share : grant->shares) {
         for (const UnitKey unit : share.units) {
@@ -41,7 +43,8 @@ void GrantBook::add(const GrantPtr& grant, WallTime now) {
                 const bool crowded = younger-- >= kMaxGrantsPerUnit;
                 // Each resource has its own books at the kubelet.
                 if (older->resource != grant->resource) continue;
-                if (entries_.at(older).started || crowded ||
+                const auto& started = entries_.at(older).start;
+                if ((started && *started < allocated(grant)) || crowded ||
                     allocated(grant) - allocated(older) >= kExpiry) {
                     superseded_.insert(older);
                 }
@@ -61,6 +64,18 @@ void GrantBook::remove(const GrantPtr& grant) {
     }
     entries_.erase(grant);
     superseded_.erase(grant);
+}
+
+void GrantBook::note_start(const GrantPtr& grant, Entry& entry) {
+    if (entry.start || !grant->run.empty()) return;
+    WallTime youngest = allocated(grant);
+    for (const Share& share : grant->shares) {
+        for (const UnitKey unit : share.units) {
+            youngest = std::max(youngest, allocated(chain_of(share.address, unit).back()));
+        }
+    }
+    entry.start = youngest;
+    if (first_started_) first_started_(grant, youngest);
 }
 
 const GrantBook::Chain& GrantBook::chain_of(const std::string& address, UnitKey unit) const {
@@ -99,7 +114,7 @@ Result<std::vector<GrantPtr>> GrantBook::start(const std::vector<Share>& units,
         if (grant->shares != units || is_superseded(grant)) continue;
         youngest = grant;
         Entry& entry = entries_.at(grant);
-        entry.started = true;
+        note_start(grant, entry);
         entry.finished = false;
         entry.touched = now;
     }
@@ -118,7 +133,7 @@ Result<std::vector<GrantPtr>> GrantBook::start(const std::vector<Share>& units,
 
 void GrantBook::note_open(const GrantPtr& grant) {
     if (const auto entry = entries_.find(grant); entry != entries_.end()) {
-        entry->second.started = true;
+        note_start(grant, entry->second);
         entry->second.presumed_until = {};
     }
 }
@@ -144,6 +159,7 @@ Result<std::vector<GrantPtr>> GrantBook::set_owners(const pb::OwnersRequest& lis
         } else if (!entry.finished &&
                    (entry.listed || listed_at - entry.touched > kUnlistedGrace)) {
             entry.finished = true;
+            entry.touched = std::max(entry.touched, listed_at);
             finished.push_back(grant);
         }
         entry.listed = owner != owners.end();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -29,7 +30,15 @@ public:
     // How long a grant counts as in use when nothing confirms that it is.
     static constexpr std::chrono::seconds kPresumption{60};
 
-    void add(const GrantPtr& grant, WallTime now);
+    // A start is known by the allocation of the youngest grant that named one of its units by then,
+    // which no change of the clock can upset.
+    using StartObserver = std::function<void(const GrantPtr&, WallTime start)>;
+
+    explicit GrantBook(StartObserver first_started = {})
+        : first_started_(std::move(first_started)) {}
+
+    // `start` is what an earlier book told its observer.
+    void add(const GrantPtr& grant, WallTime now, std::optional<WallTime> start = {});
     void remove(const GrantPtr& grant);
 
     // The grants of the container that is starting with exactly these units.
@@ -57,18 +66,20 @@ public:
 private:
     struct Entry {
         WallTime presumed_until;
-        WallTime touched;  // allocated, or last started
-        bool started = false;
+        WallTime touched;  // allocated, last started, or seen to finish
+        std::optional<WallTime> start;
         bool listed = false;
         bool finished = false;
         std::optional<pb::Container> owner;
     };
     using Chain = std::vector<GrantPtr>;  // the grants that name one unit, oldest first
 
+    void note_start(const GrantPtr& grant, Entry& entry);
     const Chain& chain_of(const std::string& address, UnitKey unit) const;
     // For each unit, the youngest grant made before `before` that has no units but these.
     std::set<GrantPtr> grants_within(const std::vector<Share>& units, WallTime before) const;
 
+    StartObserver first_started_;
     std::unordered_map<GrantPtr, Entry> entries_;
     std::map<std::string, std::unordered_map<UnitKey, Chain>> chains_;
     std::set<GrantPtr> superseded_;

@@ -7,9 +7,34 @@
 #include "base/host/log.h"
 
 namespace verbshare {
+namespace {
+
+// If this fails, as on a full disk, a later agent still knows a grant that is held to have started.
+void save_start(const GrantPtr& grant, WallTime start) {
+    pb::GrantStart message;
+    message.set_youngest_unix_nanos(start.count());
+    std::ignore = replace_file(grant->directory / kGrantStartFile, encode_state(message), 0400);
+}
+
+std::optional<WallTime> saved_start(const Grant& grant) {
+    const Path file = grant.directory / kGrantStartFile;
+    std::error_code ignored;
+    if (!is_regular_file(symlink_status(file, ignored))) return std::nullopt;
+    pb::GrantStart message;
+    if (auto read = read_state(file, message); !read) {
+        log::warn("a grant's start is ignored", {{"error", read.error().message.view()}});
+        return std::nullopt;
+    }
+    return WallTime(message.youngest_unix_nanos());
+}
+
+}  // namespace
 
 GrantStore::GrantStore(StateDir state, Inotify changes, Observer observer)
-    : state_(std::move(state)), changes_(std::move(changes)), observer_(std::move(observer)) {}
+    : state_(std::move(state)),
+      changes_(std::move(changes)),
+      observer_(std::move(observer)),
+      book_(save_start) {}
 
 Result<> GrantStore::open() {
     auto watch = changes_.add(state_.grants(), IN_MOVED_TO | IN_MOVED_FROM | IN_DELETE);
@@ -91,8 +116,8 @@ void GrantStore::load(std::vector<std::pair<Path, std::string>> directories_and_
         }
     }
 
-    // A held grant has started, but perhaps after the others here were allocated, as an init
-    // container does. So none of these supersedes another by that rule.
+    // A held grant with no saved start has started too, but perhaps after the others here were
+    // allocated, as an init container does. So it is noted last.
     std::ranges::sort(loaded, {}, &Grant::allocated_nanos);
     for (const GrantPtr& grant : loaded) {
         admit(grant);
@@ -104,7 +129,7 @@ void GrantStore::load(std::vector<std::pair<Path, std::string>> directories_and_
 
 void GrantStore::admit(const GrantPtr& grant) {
     if (!by_directory_.emplace(grant->directory, grant).second) return;
-    book_.add(grant, wall_time());
+    book_.add(grant, wall_time(), saved_start(*grant));
     observer_.added(grant);
 }
 

@@ -26,6 +26,7 @@ struct Lease {
     Claim claim;
     Amount quota;
     Audit audit;
+    Amount owed;  // while it drains, what the stock has yet to get back from it
 };
 
 // What is to be kept for leases: the advertised units, and any others that a container still has.

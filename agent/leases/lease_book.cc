@@ -91,6 +91,10 @@ void LeaseBook::release(const GrantPtr& grant) {
 
 Result<Handout> LeaseBook::open(const Claim& claim, const std::vector<Credential>& credentials,
                                 bool may_create) {
+    // An opener has no lease through these fds. An agent that died before it answered left a hold.
+    for (const Credential& credential : credentials) {
+        if (credential.grant->share_on(label_.address)) remove_holds(credential, label_.address);
+    }
     drain_abandoned(claim.units);
     auto found = find_open(claim);
     if (!found) return found.error();
@@ -213,10 +217,8 @@ Amount LeaseBook::wanted() const {
             capacity.var_units + surplus.vars - taken.vars};
 }
 
-bool LeaseBook::is_short() const {
-    if (!stock_) return false;
-    const Amount goal = wanted();
-    return stock_->held().pages < goal.pages || stock_->held().vars < goal.vars;
+Amount LeaseBook::shortfall() const {
+    return stock_ ? wanted().beyond(stock_->held()) : Amount{};
 }
 
 bool LeaseBook::has_holder(const Entry& lease) const {
@@ -240,8 +242,10 @@ void LeaseBook::forget_ended() {
 }
 
 void LeaseBook::drain(Entry& lease) {
+    const bool was_open = lease.state == LeaseState::kOpen;
+    const Amount missing_before = shortfall();
     // A lease that was never handed back has no witness. Only the stock shows when it has gone.
-    if (lease.state == LeaseState::kOpen && !lease.has_ended) {
+    if (was_open && !lease.has_ended) {
         lease.has_ended = [this, deadline = std::chrono::steady_clock::now() + kTeardown] {
             return !is_short() || std::chrono::steady_clock::now() >= deadline;
         };
@@ -257,9 +261,11 @@ void LeaseBook::drain(Entry& lease) {
             refill(next);
         });
     }
+    if (was_open) nic_.discard(std::move(lease.contents.context));
     lease.contents = {};
     lease.table.reset();
     refill(goal);
+    if (was_open) lease.owed = shortfall().beyond(missing_before);
 }
 
 void LeaseBook::refill(Amount amount) {

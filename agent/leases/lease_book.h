@@ -68,7 +68,8 @@ private:
     Amount quota_for(const UnitSet& units) const;
     uint32_t wanted_shared_pages() const;
     Amount wanted() const;
-    bool is_short() const;
+    Amount shortfall() const;
+    bool is_short() const { return shortfall() != Amount{}; }
     bool has_holder(const Entry& lease) const;
     void drain_abandoned(const UnitSet& units);
     void forget_ended();

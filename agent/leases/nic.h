@@ -33,6 +33,9 @@ class Nic {
 public:
     virtual ~Nic() = default;
     virtual Result<ContextPtr> create_context() = 0;
+    // Drops a context that a pod has used, at once or soon. Its end frees all that the pod
+    // registered, which can take many seconds.
+    virtual void discard(ContextPtr context) { context.reset(); }
 };
 
 // Whether an allocation failed because the device has none left.

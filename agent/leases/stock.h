@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
@@ -13,6 +14,10 @@ struct Amount {
     uint32_t pages = 0;
     uint32_t vars = 0;
 
+    // What is left of this after taking `other`, or as much of it as there is.
+    Amount beyond(Amount other) const {
+        return {pages - std::min(pages, other.pages), vars - std::min(vars, other.vars)};
+    }
     bool operator==(const Amount&) const = default;
 };
 

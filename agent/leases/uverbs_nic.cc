@@ -78,6 +78,10 @@ Result<ContextPtr> UverbsNic::create_context() {
     return create_context_at(node_);
 }
 
+void UverbsNic::discard(ContextPtr context) {
+    if (context) closer_.post([dropped_with_the_job = std::move(context)] {});
+}
+
 Result<ContextPtr> UverbsNic::create_context_at(const Path& node) {
     auto fd = open_file(node.c_str(), O_RDWR);
     if (!fd) {

@@ -4,6 +4,7 @@
 
 #include "agent/discovery/capacity.h"
 #include "agent/leases/nic.h"
+#include "agent/strand.h"
 #include "base/host/files.h"
 
 namespace verbshare {
@@ -21,6 +22,7 @@ public:
     void set_node(Path node) { node_ = std::move(node); }
 
     Result<ContextPtr> create_context() override;
+    void discard(ContextPtr context) override;
     // A subfunction's pages are a slice of its parent's BAR, whose size only the parent knows: give
     // the parent's node for one, and `bar_bytes` for any other function.
     Result<Survey> survey(uint64_t bar_bytes, const Path& parent_node);
@@ -34,6 +36,7 @@ private:
     Result<ContextPtr> create_context_at(const Path& node);
 
     Path node_;
+    Strand closer_;
     std::shared_ptr<std::atomic<uint64_t>> progress_ = std::make_shared<std::atomic<uint64_t>>();
 };
 

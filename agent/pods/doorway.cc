@@ -15,14 +15,6 @@ bool has_unread_reply(const Fd& socket) {
     return ioctl(socket.get(), SIOCOUTQ, &queued) == 0 && queued > 0;
 }
 
-int64_t cost_of_lease(const std::vector<GrantPtr>& grants) {
-    size_t cost = 0;
-    for (const std::string& address : addresses_of(grants)) {
-        cost += Doorway::kLeaseCost + claim_on(address, grants).units.size();
-    }
-    return static_cast<int64_t>(std::min<size_t>(cost, Doorway::kPageBurst / 4));
-}
-
 }  // namespace
 
 Doorway::Doorway(const Services& services, GrantPtr grant)
@@ -98,7 +90,7 @@ void Doorway::receive(Place connection) {
     services_.catch_up();
     auto request = check(std::span(buffer).first(message->size), std::move(parcel));
     if (!request) return refuse(connection, request.error());
-    serve(connection, std::move(*request));
+    serve(connection, *request);
 }
 
 Result<PodRequest> Doorway::check(std::span<const std::byte> bytes,
@@ -109,7 +101,8 @@ Result<PodRequest> Doorway::check(std::span<const std::byte> bytes,
     PodRequest request{.kind = header->kind,
                        .timeout = std::min<std::chrono::milliseconds>(
                            std::chrono::milliseconds(header->timeout_ms), kMaxWait),
-                       .parcel = std::move(parcel)};
+                       .parcel = std::move(parcel),
+                       .budget = budget_};
     for (size_t i = 0; i < header->grant_count; ++i) {
         GrantPtr grant = services_.identify(fds[i].get());
         if (!grant) {
@@ -133,31 +126,18 @@ Result<PodRequest> Doorway::check(std::span<const std::byte> bytes,
     return request;
 }
 
-void Doorway::serve(Place connection, PodRequest request) {
+void Doorway::serve(Place connection, const PodRequest& request) {
     if (holders_ >= kMaxHolders) {
         return refuse(connection, fail(EMFILE, "a container may have its lease open ", kMaxHolders,
                                        " times at once; open it once and fork"));
     }
     connection->grants = request.grants();
-    const auto wait = std::chrono::ceil<std::chrono::milliseconds>(pages_.wait(Clock::now()));
-    if (request.kind != wire::RequestKind::kOpen || wait == wait.zero()) {
-        connection->pending = services_.serve(request, [this, connection](const auto& handouts) {
-            handouts ? answer(connection, *handouts) : refuse(connection, handouts.error());
-        });
-    } else if (wait > request.timeout) {
-        refuse(connection,
-               fail(EAGAIN, "this container opens and closes its lease too often; keep it open"));
-    } else {
-        request.timeout -= wait;
-        connection->pending =
-            services_.loop.after(wait, [this, connection, request] { serve(connection, request); });
-    }
+    connection->pending = services_.serve(request, [this, connection](const auto& handouts) {
+        handouts ? answer(connection, *handouts) : refuse(connection, handouts.error());
+    });
 }
 
 void Doorway::answer(Place connection, const std::vector<Handout>& handouts) {
-    if (std::ranges::any_of(handouts, &Handout::fresh)) {
-        pages_.spend(cost_of_lease(connection->grants), Clock::now());
-    }
     std::vector<int> fds;
     for (const Handout& handout : handouts) {
         fds.insert(fds.end(), {handout.context->fd(), handout.table->get()});

@@ -17,10 +17,6 @@ public:
     static constexpr size_t kMaxFds = 1024;
     static constexpr int kConnectionsPerSecond = 200;
     static constexpr int kConnectionBurst = 512;
-    // A fresh lease costs its pages and kLeaseCost more, up to a quarter of the burst.
-    static constexpr int kPagesPerSecond = 500;
-    static constexpr int kPageBurst = 4096;
-    static constexpr int kLeaseCost = 16;
     static constexpr std::chrono::seconds kRequestTimeout{5};
     static constexpr std::chrono::minutes kMaxWait{5};
 
@@ -57,7 +53,7 @@ private:
     void receive(Place connection);
     Result<PodRequest> check(std::span<const std::byte> bytes,
                              std::shared_ptr<Parcel> parcel) const;
-    void serve(Place connection, PodRequest request);
+    void serve(Place connection, const PodRequest& request);
     void answer(Place connection, const std::vector<Handout>& handouts);
     void refuse(Place connection, const Error& error);
     void close(Place connection);
@@ -70,7 +66,7 @@ private:
     std::vector<Fd> unread_;
     uint32_t holders_ = 0;
     TokenBucket accepts_{kConnectionsPerSecond, kConnectionBurst};
-    TokenBucket pages_{kPagesPerSecond, kPageBurst};
+    std::shared_ptr<LeaseBudget> budget_ = std::make_shared<LeaseBudget>();
     TokenBucket log_lines_{1, 5};
 };
 

@@ -3,6 +3,7 @@
 #include "agent/grants/holds.h"
 #include "agent/leases/lease.h"
 #include "agent/pods/janitor.h"
+#include "agent/pods/lease_budget.h"
 #include "wire/protocol.h"
 
 namespace verbshare {
@@ -16,6 +17,7 @@ struct PodRequest {
     std::vector<std::pair<int, int>> devices;
     // Keeps all those fds open.
     std::shared_ptr<Parcel> parcel;
+    std::shared_ptr<LeaseBudget> budget;
 
     std::vector<GrantPtr> grants() const {
         std::vector<GrantPtr> all;

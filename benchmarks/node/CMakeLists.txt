@@ -10,7 +10,7 @@ add_executable(lease-holder lease_holder.c)
 target_link_libraries(lease-holder PRIVATE verbshare::verbshare)
 
 # It only waits for other processes, so it is compiled for a quick build.
-add_executable(node-bench against_floor.cc main.cc measure.cc scale.cc subjects.cc)
+add_executable(node-bench against_floor.cc main.cc measure.cc scale.cc subjects.cc trouble.cc)
 target_compile_options(node-bench PRIVATE -O0)
 target_link_libraries(node-bench PRIVATE test_kubelet)
-add_dependencies(node-bench lease-holder null-plugin verbshare-agent verbshare-plugin verbshare-sim)
+add_dependencies(node-bench lease-holder null-plugin scripted-holder verbshare-agent verbshare-plugin verbshare-sim)

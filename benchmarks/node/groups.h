@@ -6,5 +6,6 @@ namespace verbshare::bench {
 void measure_plugin(bool quick);
 void measure_idle(bool quick);
 void measure_scale(bool quick);
+void measure_trouble(bool quick);
 
 }  // namespace verbshare::bench

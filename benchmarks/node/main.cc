@@ -8,11 +8,14 @@
 
 int main(int argc, char** argv) {
     using namespace verbshare::bench;
-    const std::map<std::string, void (*)(bool)> groups{
-        {"plugin", measure_plugin}, {"idle", measure_idle}, {"scale", measure_scale}};
+    const std::map<std::string, void (*)(bool)> groups{{"plugin", measure_plugin},
+                                                       {"idle", measure_idle},
+                                                       {"scale", measure_scale},
+                                                       {"trouble", measure_trouble}};
     const bool quick = argc == 3 && std::string(argv[2]) == "--quick";
     if ((argc != 2 && !quick) || !groups.contains(argv[1])) {
-        std::cerr << "usage: node-bench plugin|idle|scale [--quick]; benchmarks/run calls it\n";
+        std::cerr
+            << "usage: node-bench plugin|idle|scale|trouble [--quick]; benchmarks/run calls it\n";
         return 2;
     }
     // Each holder takes two fds.

@@ -76,7 +76,7 @@ void measure_calls(Daemons& node, bool small, int calls, ScaleRows& rows) {
     rows.open.of(small).push_back(median(open));
     rows.allocate.of(small).push_back(median(allocate));
     rows.prefer.of(small).push_back(median(prefer));
-    std::this_thread::sleep_for(100ms);
+    std::this_thread::sleep_for(250ms);
     rows.scrape.of(small).push_back(time_of([&] { node.scrape(); }));
     rows.memory.of(small).push_back(memory_kib(node.processes(), "Rss"));
 }

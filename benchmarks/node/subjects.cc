@@ -89,11 +89,15 @@ Container Daemons::admit() {
     return must(pods.admit({name, {{.limits = {{kTd, 2}}}}})).containers[0];
 }
 
+Environment Daemons::inside(const Container& container) const {
+    Environment environment = enter(container, directory / random_name());
+    environment.merge(simulator_.environment());
+    return environment;
+}
+
 double Daemons::hold(const Container& container) {
-    Environment inside = enter(container, directory / random_name());
-    inside.merge(simulator_.environment());
     Process& holder = *holders_.emplace_back(
-        std::make_unique<Process>(Command{test_program("lease-holder")}, inside));
+        std::make_unique<Process>(Command{test_program("lease-holder")}, inside(container)));
     if (!holder.says("to open")) throw std::runtime_error(holder.output());
     return std::stod(holder.output());
 }
@@ -101,7 +105,11 @@ double Daemons::hold(const Container& container) {
 void Daemons::release_last() {
     holders_.pop_back();
     pods.remove("pod-" + std::to_string(--admitted_));
-    await("the drain", [this] { return std::cmp_equal(must(status()).leases_size(), admitted_); });
+    await("the drain", [this] {
+        const pb::Status now = must(status());
+        const auto is_ours = [](const pb::LeaseStatus& lease) { return lease.page_quota() == 2; };
+        return std::cmp_equal(std::ranges::count_if(now.leases(), is_ours), admitted_);
+    });
 }
 
 void Daemons::fill(size_t count) {

@@ -56,6 +56,8 @@ public:
 
     // A pod of one container with two TD units.
     test::Container admit();
+    // The environment of a process in it.
+    test::Environment inside(const test::Container& container) const;
     // Starts a process that opens the lease and holds it. Returns the microseconds of its open.
     double hold(const test::Container& container);
     // Ends the last holder and its pod, and waits until the lease is drained.
@@ -63,6 +65,9 @@ public:
     // Runs pods until there are `count`.
     void fill(size_t count);
     void scrape() const;
+
+    const test::Simulator& simulator() const { return simulator_; }
+    test::Process& agent() { return *agent_; }
 
     test::Pods pods{kubelet};
 

@@ -141,3 +141,11 @@ def test_optional_values_can_be_removed() -> None:
 def test_on_delete_drops_the_default_rolling_update() -> None:
     daemonset = render({"updateStrategy": {"type": "OnDelete"}})["DaemonSet/verbshare"]
     assert daemonset["spec"]["updateStrategy"] == {"type": "OnDelete"}
+
+
+def test_names_and_pull_secrets_follow_the_usual_values() -> None:
+    assert "DaemonSet/doorbells" in render({"fullnameOverride": "doorbells"})
+    [daemons] = [each for each in render({"nameOverride": "bells"}).values() if each["kind"] == "DaemonSet"]
+    assert daemons["spec"]["selector"]["matchLabels"]["app.kubernetes.io/name"] == "bells"
+    secrets = [{"name": "registry"}]
+    assert pod_template({"imagePullSecrets": secrets})["spec"]["imagePullSecrets"] == secrets

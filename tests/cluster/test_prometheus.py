@@ -83,6 +83,12 @@ def test_queries_find_a_pods_use_by_its_name(cluster: Cluster, release: Release,
                 wait_for(f"data in the panel {panel['title']}", lambda: query(cluster, expression), 30)
     assert query(cluster, "ALERTS") == []
 
+    pages = "".join(page.read_text() for page in SOURCE.glob("docs/*.md"))
+    examples = "".join(re.findall(r"^```promql\n(.*?)^```$", pages, re.MULTILINE | re.DOTALL)).splitlines()
+    assert examples
+    for example in examples:
+        assert query(cluster, example.replace('"store"', f'"{tenant.name}"').replace('"kv-0"', '"pod"')), example
+
     # The alerts are tested on written series. This shows that the plugin spells one the same way.
     release.fault("port-down")
     try:

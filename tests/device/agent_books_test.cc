@@ -141,6 +141,13 @@ TEST_F(AgentBooks, UnitsThatANeighbourCatchesInARestartAreUnhealthyUntilTheyAreB
     EXPECT_THAT(offer().unhealthy(), testing::ElementsAre(3, 4, 5, 6, 7));
     holder.does({"write"});
 
+    // A lease that ends excuses only its own pages, however long it drains.
+    const int64_t since = offer().fault().since_unix_seconds();
+    holder.does({"keep-fd", "close"});
+    ASSERT_TRUE(eventually([&] { return node->status().leases(0).state() == "draining"; }));
+    EXPECT_EQ(node->status().devices(0).fault().reason(), "stock_short");
+    EXPECT_EQ(offer().fault().since_unix_seconds(), since);
+
     neighbour.reset();
     EXPECT_TRUE(eventually([&] { return offer().unhealthy().empty(); }));
 }

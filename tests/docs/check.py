@@ -70,7 +70,7 @@ class Checker:
             return "nothing here is known to need a card or to change the machine; make it `sh`"
         if fence.kind in ("sh", "sh cluster", "sh manual"):
             return self.refusal(["bash", "-n", "{}"], fence.text)
-        if fence.kind in ("text", "text output", "mermaid"):
+        if fence.kind in ("text", "text output", "mermaid", "promql"):
             return None
         if fence.kind and self.is_excerpt(fence):
             return None

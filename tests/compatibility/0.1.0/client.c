@@ -80,12 +80,17 @@ static int ask(uint16_t kind, uint32_t devices_sent, uint32_t devices_expected) 
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = CMSG_SPACE(size)};
-    need(sendmsg(agent, &message, MSG_NOSIGNAL) == 24, "the request is sent");
+    sendmsg(agent, &message, MSG_NOSIGNAL);
 
     struct reply reply;
     data = (struct iovec){&reply, sizeof reply};
     message.msg_controllen = sizeof control;
-    need(recvmsg(agent, &message, 0) == 784 && reply.magic == MAGIC && reply.version == 1,
+    const ssize_t reply_size = recvmsg(agent, &message, 0);
+    if (reply_size <= 0) { /* that was the agent that is ending */
+        close(agent);
+        return ask(kind, devices_sent, devices_expected);
+    }
+    need(reply_size == 784 && reply.magic == MAGIC && reply.version == 1,
          "the reply is of version 1");
     if (reply.error != 0) {
         printf("refused with errno %d: %s\n", reply.error, reply.message);

@@ -4,6 +4,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
+#include "tests/support/raw_client.h"
 #include "tests/system/agent/simulated_node.h"
 
 namespace verbshare::test {
@@ -101,6 +102,24 @@ TEST_F(Restart, AnOpenSaysSoWhenNoHolderCanHandTheLeaseBack) {
     EXPECT_EQ(ScriptedHolder(container).does({"open"}).ask("pd-number"), frozen.ask("pd-number"));
 }
 
+TEST_F(Restart, AnOpenThatWasCutShortDoesNotWaitForItself) {
+    RawClient client(node.allocate(tds(0, 2)));
+    client.send_open();
+    must(client.receive());  // dropped, which leaves the hold as a kill before the reply does
+    restart();
+    client.reconnect();
+    client.send({.grant_count = 1, .timeout_ms = 5000}, {client.record()});
+    EXPECT_EQ(client.receive().code(), 0);
+}
+
+TEST_F(Restart, AnEarlierPodStillGetsNoNewLease) {
+    const Environment earlier = node.new_container(2);
+    restart();
+    const Environment later = node.container({node.allocate(tds(0, 2))});
+    EXPECT_THAT(ScriptedHolder(earlier).ask("open"), HasSubstr("recreate the pod"));
+    ScriptedHolder(later).does({"open", "write"});
+}
+
 TEST_F(Restart, AResetWhileTheAgentWasAwayGivesAFreshLease) {
     const Environment container = node.new_container(2);
     ScriptedHolder holder(container);
@@ -117,7 +136,7 @@ TEST_F(Restart, AStopBySignalLeavesNoSocketAndTheHolderRunning) {
     ScriptedHolder holder(node.container({grant}));
     holder.does({"open", "start-traffic"});
     EXPECT_EQ(node.agent().stop(SIGTERM), 0);
-    EXPECT_THAT(list_directory(grant), testing::ElementsAre("record"));
+    EXPECT_THAT(list_directory(grant), testing::ElementsAre("record", "start"));
     EXPECT_FALSE(std::filesystem::exists(node.state().control_socket()));
     EXPECT_TRUE(holder.traffic_goes_on());
     node.start_agent();

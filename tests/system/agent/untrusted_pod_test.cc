@@ -163,6 +163,8 @@ TEST_F(UntrustedPod, AHandBackOfAnythingButItsOwnLeaseIsRefused) {
     const Fd other_pd = forged([](auto& header) { ++header.pd_number; });
     const Fd other_place = forged([](auto& header) { header.address = {"../../x"}; });
 
+    const Fd huge = must(wire::create_table(table.header(), std::vector<wire::Page>(8192), {}));
+
     const auto hand_back = [&](const Fd& context, const Fd& table_file) {
         own.reconnect();
         own.send({.kind = wire::RequestKind::kHandBack, .grant_count = 1, .device_count = 1},
@@ -175,6 +177,7 @@ TEST_F(UntrustedPod, AHandBackOfAnythingButItsOwnLeaseIsRefused) {
     EXPECT_THAT(hand_back(mine[0], null), StartsWith("EPROTO"));
     EXPECT_THAT(hand_back(mine[0], unsealed), StartsWith("EPROTO"));
     EXPECT_THAT(hand_back(mine[0], shrunk), StartsWith("EPROTO"));
+    EXPECT_THAT(hand_back(mine[0], huge), StartsWith("EPROTO a lease's table cannot have"));
     EXPECT_THAT(hand_back(mine[0], other_id), StartsWith("ESTALE"));
     EXPECT_THAT(hand_back(mine[0], other_pd), StartsWith("EINVAL"));
     EXPECT_THAT(hand_back(mine[0], other_place), StartsWith("EINVAL"));
@@ -262,13 +265,27 @@ TEST_F(UntrustedPod, AnFdThatBlocksOnCloseHoldsUpNobody) {
     ScriptedHolder(node.container({grant})).does({"open", "write"});
 }
 
+TEST_F(UntrustedPod, LeasesThatNobodyWaitsForCountAgainstTheRate) {
+    // With this fd, the lease is made and then cannot be held.
+    const Fd unreadable = must(open_file((grant / "record").c_str(), O_PATH));
+    EXPECT_TRUE(eventually([&] {
+        for (int count = 0; count < 50; ++count) {
+            RawClient(grant).send({.grant_count = 1}, {unreadable.get()});
+            const RawClient client(grant);
+            client.send({.grant_count = 1}, {unreadable.get()});
+            if (verdict(client).starts_with("EBUSY this container opens and closes")) return true;
+        }
+        return false;
+    }));
+}
+
 TEST_F(UntrustedPod, KeptContextsAreLimited) {
     ScriptedHolder hoarder(impatient(node.container({grant})));
     for (int count = 0; count < 16; ++count) {
         ASSERT_TRUE(eventually([&] { return hoarder.ask("open") == "ok"; }));
         hoarder.does({"keep-fd", "close"});
     }
-    EXPECT_THAT(hoarder.ask("open"), HasSubstr("keeps 16 closed leases alive"));
+    EXPECT_THAT(hoarder.ask("open"), HasSubstr("keeps 16 of its closed leases alive"));
     EXPECT_EQ(sim.books(kNic)["uar"], baseline["uar"]);
 }
 

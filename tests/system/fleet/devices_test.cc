@@ -1,4 +1,6 @@
 // Which devices join which pool, and what happens when they change.
+#include <sys/stat.h>
+
 #include <fstream>
 
 #include "tests/system/fleet/machine.h"
@@ -232,6 +234,19 @@ TEST(FleetDevices, APoolWithRdmaCmIsUnhealthyUntilTheNodeHasIt) {
 
     std::ofstream(machine.sim.directory() / "dev/rdma_cm").close();
     EXPECT_TRUE(machine.comes_to_offer({"rdma/p-td 0000:3b:00.0 4"}));
+}
+
+TEST(FleetDevices, APortThatCannotBeReadHoldsUpNoOtherDevice) {
+    Machine machine(kTwoNics, kFourTds);
+    machine.node.agent().stop();
+    // Opening a FIFO blocks, as a read does while the firmware hangs.
+    const Path state = machine.sim.sysfs() / "class/infiniband/mlx5_0/ports/1/state";
+    std::filesystem::remove(state);
+    ASSERT_EQ(mkfifo(state.c_str(), 0600), 0);
+    machine.node.start_agent();
+    EXPECT_EQ(machine.device("0000:3b:00.0").fault().reason(), "firmware_hung");
+    EXPECT_TRUE(machine.moves_data({machine.node.status().devices(1).address() + "-td-0"}));
+    std::filesystem::remove(state);
 }
 
 }  // namespace

@@ -149,6 +149,14 @@ TEST_F(GrantBookTest, NamesAGrantAndSaysOnceThatItsContainerHasFinished) {
     EXPECT_THAT(book_.superseded(), IsEmpty());
 }
 
+TEST_F(GrantBookTest, OneListThatOmitsAnOldContainerDoesNotEndItsGrant) {
+    allocate({"a-td-0"});
+    list({{"app", {"a-td-0"}}});
+    now_ += 2 * GrantBook::kExpiry;
+    list({});
+    EXPECT_THAT(book_.long_finished(now_), IsEmpty());
+}
+
 TEST_F(GrantBookTest, GivesAnUnlistedInitContainerTimeFromItsStart) {
     const GrantPtr init = allocate({"a-td-0"});
     now_ += 5min;

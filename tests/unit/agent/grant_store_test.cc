@@ -157,6 +157,23 @@ TEST_F(GrantStoreTest, DoesNotTakeARunningInitContainerForAnEarlierPod) {
     EXPECT_THAT(store_->book().superseded(), IsEmpty());
 }
 
+TEST_F(GrantStoreTest, RemembersWhichGrantsWereAllocatedBeforeAStart) {
+    const Path init = write({"a-td-0"});
+    write({"a-td-0"});
+    restart();
+    store_->book().note_open(added_[0]);
+    restart();
+    EXPECT_THAT(store_->book().superseded(), IsEmpty());
+
+    write({"a-td-0"});
+    restart();
+    EXPECT_THAT(store_->book().superseded(), ElementsAre(added_[0]));
+
+    must(replace_file(init / kGrantStartFile, "torn", 0400));
+    restart();
+    EXPECT_EQ(added_.size(), 3);
+}
+
 TEST_F(GrantStoreTest, ForgetsAGrantThatSomeoneRemoved) {
     const Path removed = write({"a-td-0"});
     restart();

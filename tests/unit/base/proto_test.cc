@@ -84,6 +84,21 @@ TEST(StateDirectory, KeepsOtherUsersOutOfTheGrants) {
                 HasSubstr("--state-dir"));
 }
 
+TEST(StateDirectory, IsNeverSomebodyElsesDirectory) {
+    for (const char* file : {"notes", "runs/results", "grants/thesis"}) {
+        const TempDir directory;
+        must(make_directory(directory / "runs", 0755));
+        const auto mode = std::filesystem::status(directory.path()).permissions();
+        const Path theirs = directory.write(file, "");
+        EXPECT_EQ(StateDir{directory.path()}.create().code(), ENOTEMPTY) << file;
+        EXPECT_EQ(std::filesystem::status(directory.path()).permissions(), mode);
+        EXPECT_TRUE(exists(theirs));
+    }
+    const TempDir mounted;
+    must(make_directory(mounted / "lost+found", 0700));
+    must(StateDir{mounted.path()}.create());
+}
+
 TEST(ControlFrames, ComeOutWholeHoweverTheStreamIsSplit) {
     std::mt19937 random(seed());
     std::vector<std::string> sent;

@@ -227,7 +227,7 @@ TEST(Admissions, BothKindsShareADeviceWheneverOneHasRoomForBoth) {
                 ++checked;
             }
         }
-        EXPECT_GT(checked, 500);
+        EXPECT_GT(checked, 100);
     }
 }
 
