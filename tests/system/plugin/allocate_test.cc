@@ -173,11 +173,10 @@ TEST_F(Allocate, AFullDiskGivesAClearErrorAndHarmsNoGrant) {
         GTEST_SKIP() << "cannot make a mount namespace for a small file system";
     }
     const Path inventory = directory.write("inventory", encode_state(inventory_of(1, 4, 0)));
-    Command command{
-        "unshare",  "--map-root-user",
-        "--mount",  "sh",
-        "-c",       R"(mount -t tmpfs -o size=1m none "$0" && cp "$1" "$0" && shift && exec "$@")",
-        state.root, inventory};
+    const char* on_small_disk = R"(mount -t tmpfs -o size=1m none "$0" && mkdir "$0/grants" &&
+                                   cp "$1" "$0" && shift && exec "$@")";
+    Command command{"unshare", "--map-root-user", "--mount",  "sh",
+                    "-c",      on_small_disk,     state.root, inventory};
     std::ranges::copy(plugin_command(state, kubelet), std::back_inserter(command));
     plugin = std::make_unique<PluginProcess>(command);
     must(kubelet.await(kTd));
