@@ -48,6 +48,10 @@ private:
         std::byte, sizeof(ib_uverbs_ioctl_hdr) + kMaxAttributes * sizeof(ib_uverbs_attr)> bytes_{};
 };
 
+inline bool is_method(const ib_uverbs_ioctl_hdr& command, uint16_t object, uint16_t method) {
+    return command.object_id == object && command.method_id == method;
+}
+
 // For code that answers or rewrites someone else's command. Null if it has no such attribute.
 ib_uverbs_attr* find_attribute(ib_uverbs_ioctl_hdr& command, uint16_t id);
 

@@ -8,6 +8,7 @@
 #include "native/launcher/findings.h"
 #include "native/launcher/open_lease.h"
 #include "native/launcher/trial.h"
+#include "native/lease/memlock.h"
 
 namespace verbshare::launcher {
 namespace {
@@ -22,15 +23,13 @@ void check_memlock(Findings& findings, const verbshare_device* device) {
     getrlimit(RLIMIT_MEMLOCK, &limit);
     const rlim_t bytes = limit.rlim_cur;
     if (bytes == RLIM_INFINITY) return findings.ok("memlock", "unlimited");
-    const auto size =
-        bytes >= 1 << 20 ? Text<31>(bytes >> 20, " MiB") : Text<31>(bytes >> 10, " KiB");
+    const auto size = lease::describe_size(bytes);
     // Having the capability proves nothing: in a user namespace it does not count.
     if (device != nullptr && bytes <= kMostToTry && can_pin(*device, bytes + 1)) {
         return findings.ok("memlock", size, ", lifted by CAP_IPC_LOCK");
     }
-    const Error problem = fail(ENOMEM, size, "; queues and registered memory count against it",
-                               "; set LimitMEMLOCK=infinity in containerd's or CRI-O's systemd "
-                               "unit (ulimit -l outside a container)");
+    const Error problem =
+        fail(ENOMEM, size, "; queues and registered memory count against it; ", lease::kMemlockFix);
     bytes < kLeastMemlock ? findings.fail("memlock", problem) : findings.warn("memlock", problem);
 }
 

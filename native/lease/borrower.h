@@ -8,6 +8,8 @@
 
 namespace verbshare::lease {
 
+using uverbs::is_method;
+
 // No value: the command is for the kernel.
 using Answer = std::optional<Result<>>;
 
@@ -23,7 +25,6 @@ public:
     // Whether its last ibv_context has been closed.
     bool finished() const { return contexts_ == 0; }
     const HeldDevice& device() const { return device_; }
-    Use use() const { return claims_.use(); }
 
 private:
     Result<> lend_page(ib_uverbs_ioctl_hdr& command, bool begins);
@@ -40,9 +41,5 @@ private:
 
 // Whether the command asks for a non-cached page.
 bool wants_non_cached_page(ib_uverbs_ioctl_hdr& command);
-
-inline bool is_method(const ib_uverbs_ioctl_hdr& command, uint16_t object, uint16_t method) {
-    return command.object_id == object && command.method_id == method;
-}
 
 }  // namespace verbshare::lease

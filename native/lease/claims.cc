@@ -83,7 +83,6 @@ Result<uint32_t> Claims::claim(Kind kind) {
         if (!locked) return locked.error();
         claims.mine[index] = true;
         claims.next = index + 1;
-        ++claims.count;
         return index;
     }
     return past_quota(device_, kind, quota);
@@ -96,7 +95,6 @@ void Claims::release(Kind kind, uint32_t index) {
     locks_->unlock(slot_of(kind, index));
     claims.mine[index] = false;
     claims.next = std::min(claims.next, index);
-    --claims.count;
 }
 
 // A child shares its parent's description, and locks within one description exclude nothing.

@@ -52,8 +52,6 @@ public:
     Result<uint32_t> claim(Kind kind);
     // Does nothing for an entry that is another owner's.
     void release(Kind kind, uint32_t index);
-    // Of this owner, now.
-    Use use() const { return {of_kind_[0].count, of_kind_[1].count}; }
 
     std::span<const wire::Page> entries(Kind kind) const {
         return kind == Kind::kPage ? device_.table.pages() : device_.table.vars();
@@ -62,7 +60,6 @@ public:
 private:
     struct OfKind {
         std::bitset<wire::kMaxTableEntries> mine;
-        uint32_t count = 0;
         uint32_t next = 0;  // where the search resumes, so that claiming n costs n locks
     };
 

@@ -2,9 +2,8 @@
 
 #include <poll.h>
 
-#include <ctime>
-
 #include "base/unix_socket.h"
+#include "native/lease/clock.h"
 
 namespace verbshare::lease {
 namespace {
@@ -13,12 +12,6 @@ namespace {
 constexpr int64_t kReplyGraceMs = 2000;
 constexpr uint32_t kHandBackTimeoutMs = 30000;
 constexpr int kLongestOpenPauseMs = 100;
-
-int64_t now_ms() {
-    timespec now{};
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return int64_t{now.tv_sec} * 1000 + now.tv_nsec / 1000000;
-}
 
 int64_t ms_until(int64_t deadline) {
     return std::clamp<int64_t>(deadline - now_ms(), 0, INT_MAX);

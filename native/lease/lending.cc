@@ -1,16 +1,11 @@
 #include "native/lease/lending.h"
 
-#include <rdma/ib_user_verbs.h>
-
 #include "native/lease/borrower.h"
 #include "native/lease/memlock.h"
 #include "native/lease/owned.h"
 
 namespace verbshare::lease {
 namespace {
-
-// UVERBS_METHOD_REG_MR, which Linux 6.17 added.
-constexpr uint16_t kRegisterMr = 5;
 
 struct Loan {
     int fd;
@@ -20,9 +15,7 @@ struct Loan {
     Loan* next = nullptr;
 };
 
-// All under the ProcessLock.
-Loan* loans = nullptr;
-Use peak;
+Loan* loans = nullptr;  // under the ProcessLock
 
 // The fd on which this thread has begun an ibv_context that has no page yet.
 thread_local int importing = -1;
@@ -33,15 +26,6 @@ Loan** link_to(int fd) {
         link = &(*link)->next;
     }
     return link;
-}
-
-Use borrowed() {
-    Use total;
-    for (const Loan* loan = loans; loan != nullptr; loan = loan->next) {
-        total.pages += loan->borrower.use().pages;
-        total.vars += loan->borrower.use().vars;
-    }
-    return total;
 }
 
 // For an fd that was closed behind libibverbs' back, and whose number is in use again. The old
@@ -80,28 +64,12 @@ Answer answer(int fd, ib_uverbs_ioctl_hdr& command) {
     if (*link == nullptr) return std::nullopt;
     Answer outcome = (*link)->borrower.answer(command, begins);
     if ((*link)->borrower.finished()) finished.reset(std::exchange(*link, (*link)->next));
-    const Use now = borrowed();
-    peak = {std::max(peak.pages, now.pages), std::max(peak.vars, now.vars)};
     return outcome;
 }
 
 bool may_be_answered(const ib_uverbs_ioctl_hdr& command) {
     return command.object_id == MLX5_IB_OBJECT_UAR || command.object_id == MLX5_IB_OBJECT_VAR ||
            is_method(command, UVERBS_OBJECT_PD, UVERBS_METHOD_PD_DESTROY);
-}
-
-// The verb behind a command that pins memory, or null.
-const char* pinning_verb(ib_uverbs_ioctl_hdr& command) {
-    if (is_method(command, UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_CREATE)) return "ibv_create_cq";
-    if (is_method(command, UVERBS_OBJECT_QP, UVERBS_METHOD_QP_CREATE)) return "ibv_create_qp";
-    if (is_method(command, UVERBS_OBJECT_SRQ, UVERBS_METHOD_SRQ_CREATE)) return "ibv_create_srq";
-    if (is_method(command, UVERBS_OBJECT_MR, kRegisterMr)) return "ibv_reg_mr";
-    if (is_method(command, MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG)) {
-        return "mlx5dv_devx_umem_reg";
-    }
-    if (!is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE)) return nullptr;
-    const ib_uverbs_attr* legacy = uverbs::find_attribute(command, UVERBS_ATTR_WRITE_CMD);
-    return legacy != nullptr && legacy->data == IB_USER_VERBS_CMD_REG_MR ? "ibv_reg_mr" : nullptr;
 }
 
 std::optional<Error> pinning_failure(int fd, ib_uverbs_ioctl_hdr& command, int code) {
@@ -171,11 +139,6 @@ uint32_t count_completion_queues(int fd) {
     const ProcessLock lock;
     const Loan* loan = *link_to(fd);
     return loan != nullptr ? loan->completion_queues : 0;
-}
-
-Use peak_use() {
-    const ProcessLock lock;
-    return peak;
 }
 
 }  // namespace verbshare::lease

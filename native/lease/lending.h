@@ -1,7 +1,6 @@
 #pragma once
 
 #include "base/result.h"
-#include "native/lease/claims.h"
 
 // Lending: libmlx5's requests for UAR pages and VARs are answered from a lease's table.
 //
@@ -14,9 +13,11 @@
 // begin answers for it, and the table's locks keep the contexts of both apart.
 namespace verbshare::lease {
 
+using IoctlCall = int (*)(int fd, unsigned long request, void* argument);
+
 struct IoctlChain {
     // Takes whatever is not answered here.
-    int (*forward)(int fd, unsigned long request, void* argument);
+    IoctlCall forward;
     // Gets the reason for a failure on a lease's fd, which errno alone would lose: EDQUOT past the
     // quota, ENOMEM for memlock, and so on. No lock is held.
     void (*explain)(const Error& error);
@@ -30,8 +31,5 @@ bool is_borrower(int fd);
 
 // The live CQs of the ibv_contexts that borrow on `fd`. No QP or WQ outlives its CQ.
 uint32_t count_completion_queues(int fd);
-
-// The most that this process has borrowed through this copy at one time.
-Use peak_use();
 
 }  // namespace verbshare::lease

@@ -1,16 +1,35 @@
 #include "native/lease/memlock.h"
 
+#include <rdma/ib_user_verbs.h>
 #include <sys/resource.h>
 
 namespace verbshare::lease {
 namespace {
 
+using uverbs::is_method;
+
+// UVERBS_METHOD_REG_MR, which Linux 6.17 added.
+constexpr uint16_t kRegisterMr = 5;
+
+}  // namespace
+
+const char* pinning_verb(ib_uverbs_ioctl_hdr& command) {
+    if (is_method(command, UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_CREATE)) return "ibv_create_cq";
+    if (is_method(command, UVERBS_OBJECT_QP, UVERBS_METHOD_QP_CREATE)) return "ibv_create_qp";
+    if (is_method(command, UVERBS_OBJECT_SRQ, UVERBS_METHOD_SRQ_CREATE)) return "ibv_create_srq";
+    if (is_method(command, UVERBS_OBJECT_MR, kRegisterMr)) return "ibv_reg_mr";
+    if (is_method(command, MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG)) {
+        return "mlx5dv_devx_umem_reg";
+    }
+    if (!is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE)) return nullptr;
+    const ib_uverbs_attr* legacy = uverbs::find_attribute(command, UVERBS_ATTR_WRITE_CMD);
+    return legacy != nullptr && legacy->data == IB_USER_VERBS_CMD_REG_MR ? "ibv_reg_mr" : nullptr;
+}
+
 Text<31> describe_size(uint64_t bytes) {
     if (bytes != 0 && bytes % (1 << 20) == 0) return Text<31>(bytes >> 20, " MiB");
     return Text<31>(bytes >> 10, " KiB");
 }
-
-}  // namespace
 
 Error explain_memlock(const Error& failure) {
     rlimit limit{};
@@ -19,8 +38,8 @@ Error explain_memlock(const Error& failure) {
     return fail(failure.code, failure.message, "; the memlock limit is ",
                 describe_size(limit.rlim_cur),
                 ", and queues and registered memory count against it unless the process has "
-                "CAP_IPC_LOCK; set LimitMEMLOCK=infinity in containerd's or CRI-O's systemd unit "
-                "(ulimit -l outside a container)");
+                "CAP_IPC_LOCK; ",
+                kMemlockFix);
 }
 
 }  // namespace verbshare::lease

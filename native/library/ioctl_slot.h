@@ -1,10 +1,11 @@
 #pragma once
 
 #include "base/result.h"
+#include "native/lease/lending.h"
 
 namespace verbshare::library {
 
-using IoctlCall = int (*)(int fd, unsigned long request, void* argument);
+using lease::IoctlCall;
 
 // Makes libibverbs call `replacement` in place of ioctl, and first stores in `previous` what it
 // called until now. Call it from one thread at a time, and never again after a success.

@@ -1,9 +1,9 @@
 #include "native/preload/commands.h"
 
-#include "native/lease/borrower.h"
-#include "native/lease/lending.h"
+#include "native/lease/holding.h"
 #include "native/preload/complain.h"
 #include "native/preload/tally.h"
+#include "uverbs/command.h"
 
 namespace verbshare::preload {
 namespace {
@@ -85,7 +85,7 @@ int send_command(int fd, unsigned long request, void* argument, IoctlCall forwar
     if (static_cast<uint32_t>(request) != RDMA_VERBS_IOCTL || argument == nullptr) {
         return forward(fd, request, argument);
     }
-    using lease::is_method;
+    using uverbs::is_method;
     auto& command = *static_cast<ib_uverbs_ioctl_hdr*>(argument);
     if (is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT)) {
         return get_context(fd, command, forward);

@@ -1,8 +1,10 @@
 #pragma once
 
+#include "native/lease/lending.h"
+
 namespace verbshare::preload {
 
-using IoctlCall = int (*)(int fd, unsigned long request, void* argument);
+using lease::IoctlCall;
 
 // Stands in for ioctl(2). On a lease's fd, a request for a new context joins the one that is there,
 // and pages and VARs are lent. All else goes to `forward`.

@@ -1,8 +1,8 @@
 #include "native/preload/nodes.h"
 
 #include <cstring>
-#include <ctime>
 
+#include "native/lease/clock.h"
 #include "native/lease/holding.h"
 #include "native/preload/complain.h"
 
@@ -11,6 +11,7 @@ namespace {
 
 using lease::HeldDevice;
 using lease::Holding;
+using lease::now_ms;
 
 constexpr std::string_view kDirectory = "/dev/infiniband/";
 constexpr std::string_view kNodePrefix = "uverbs";
@@ -21,12 +22,6 @@ constexpr int64_t kRetryAfterMs = 250;
 // program has closed its fds, those numbers are no longer ours to close.
 std::atomic<const Holding*> current = nullptr;
 std::atomic<int64_t> retry_at_ms = 0;
-
-int64_t now_ms() {
-    timespec now{};
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
 
 const HeldDevice* device_at(const Holding& holding, const char* node) {
     for (uint32_t index = 0; index < holding.devices().size(); ++index) {
