@@ -24,6 +24,7 @@ public:
 
     // Whether its last ibv_context has been closed.
     bool finished() const { return contexts_ == 0; }
+    const Holding& holding() const { return *holding_; }
     const HeldDevice& device() const { return device_; }
 
 private:

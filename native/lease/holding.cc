@@ -57,6 +57,7 @@ Result<HoldingRef> Holding::open(const OpenOptions& options) {
 Holding::Match Holding::find_context(int fd) {
     const ProcessLock lock;
     for (Holding* holding = newest; holding != nullptr; holding = holding->older_) {
+        if (!holding->intact()) continue;
         for (uint32_t index = 0; index < holding->devices_.size(); ++index) {
             const HeldDevice& device = holding->devices_[index];
             if (!device.is_context(fd) || !holding->retain()) continue;
@@ -78,13 +79,15 @@ bool Holding::retain() {
 void ReleaseHolding::operator()(Holding* holding) const {
     if (--holding->references_ != 0) return;
     const Uncancellable uncancellable;
-    const Owned<Holding> doomed(holding);
+    Owned<Holding> doomed;  // outlives the lock
     const ProcessLock lock;
     Holding** link = &newest;
     while (*link != holding) {
         link = &(*link)->older_;
     }
     *link = holding->older_;
+    // Otherwise its fds are not ours to close, and its keeper cannot be woken.
+    if (holding->intact()) doomed.reset(holding);
 }
 
 }  // namespace verbshare::lease

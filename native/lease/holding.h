@@ -41,6 +41,8 @@ public:
     static Match find_context(int fd);
 
     const HeldDevices& devices() const { return devices_; }
+    // False once the program has closed its fds. Under the ProcessLock.
+    bool intact() const { return keeper_.intact(); }
 
 private:
     friend ReleaseHolding;

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 
 #include <csignal>
 
@@ -49,12 +50,37 @@ Result<> Keeper::start(Fd connection) {
 }
 
 void Keeper::resume_after_fork() {
-    if (origin_.inherited()) static_cast<void>(start_thread());  // the next call tries again
+    // After a failure, the next call tries again.
+    if (origin_.inherited() && intact()) static_cast<void>(start_thread());
+}
+
+// Of the files that the fds name. A later open may get the same records and tables at the same
+// numbers, but never the same connection.
+uint64_t Keeper::fingerprint() const {
+    uint64_t hash = 0;
+    const auto add = [&](int fd) {
+        struct stat status {};
+        fstat(fd, &status);
+        for (const uint64_t part : {uint64_t{status.st_dev}, uint64_t{status.st_ino}}) {
+            hash = (hash ^ part) * 0x9e3779b97f4a7c15 + 1;
+        }
+    };
+    add(connection_.get());
+    add(stop_.get());
+    for (uint32_t index = 0; index < grants_.size(); ++index) {
+        add(grants_.record(index));
+    }
+    for (uint32_t index = 0; index < devices_.size(); ++index) {
+        add(devices_[index].table_file.get());
+    }
+    return hash;
 }
 
 Result<> Keeper::start_thread() {
-    stop_.reset(eventfd(0, EFD_CLOEXEC));
-    if (!stop_) return fail_errno("cannot start the lease's thread");
+    Fd stop(eventfd(0, EFD_CLOEXEC));
+    if (!stop) return fail_errno("cannot start the lease's thread");
+    stop_ = std::move(stop);
+    fingerprint_ = fingerprint();
     const auto entry = [](void* self) -> void* {
         pthread_setname_np(pthread_self(), "verbshare");
         static_cast<Keeper*>(self)->run();
@@ -90,7 +116,9 @@ bool Keeper::reconnect() {
         auto connection = hand_back(grants_, devices_, stop_.get());
         if (connection) {
             const ProcessLock lock;
+            if (!intact()) return false;
             connection_ = std::move(*connection);
+            fingerprint_ = fingerprint();
             return true;
         }
         if (is_transient(connection.code())) continue;
@@ -103,10 +131,8 @@ bool Keeper::reconnect() {
 Keeper::Wake Keeper::sleep(int connection, int timeout_ms) const {
     std::array<pollfd, 2> watched{{{stop_.get(), POLLIN}, {connection, POLLRDHUP}}};
     const int ready = TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), timeout_ms));
-    // POLLNVAL means that the program closed fds that were not its own. Nothing is left to keep.
-    if (ready < 0 || watched[0].revents != 0 || (watched[1].revents & POLLNVAL) != 0) {
-        return Wake::kStop;
-    }
+    // Only this thread changes the fds while it runs, so it needs no lock to look at them.
+    if (ready < 0 || watched[0].revents != 0 || !intact()) return Wake::kStop;
     return ready == 0 ? Wake::kTimeout : Wake::kHangUp;
 }
 

@@ -20,10 +20,14 @@ public:
     Result<> start(Fd connection);
     // A forked child has the connection but no thread. This starts one. Under the ProcessLock.
     void resume_after_fork();
+    // False once the program has closed an fd of the lease, as a daemon does with closefrom. The
+    // numbers may then be its own files, so none may be used or closed. Under the ProcessLock.
+    bool intact() const { return fingerprint() == fingerprint_; }
 
 private:
     enum class Wake { kStop, kHangUp, kTimeout };
 
+    uint64_t fingerprint() const;
     Result<> start_thread();
     void run();
     bool reconnect();
@@ -33,6 +37,7 @@ private:
     const HeldDevices& devices_;
     Fd connection_;
     Fd stop_;
+    uint64_t fingerprint_ = 0;
     pthread_t thread_{};
     bool started_ = false;
     Origin origin_;

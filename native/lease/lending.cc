@@ -40,6 +40,7 @@ Result<> begin_context(int fd) {
     const ProcessLock lock;
     Loan* earlier = *link_to(fd);
     if (earlier != nullptr && match.holding && !earlier->origin.inherited() &&
+        earlier->borrower.holding().intact() &&
         earlier->borrower.device().header().lease_id == match.device->header().lease_id) {
         return {};  // one fd, imported twice
     }

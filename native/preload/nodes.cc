@@ -38,6 +38,11 @@ Result<> check_devices(const Holding& holding) {
     return {};
 }
 
+bool is_intact(const Holding* holding) {
+    const lease::ProcessLock lock;
+    return holding != nullptr && holding->intact();
+}
+
 // Null if the lease cannot be had, and the user has been told why.
 const Holding* replace_holding(const Holding* old) {
     if (now_ms() < retry_at_ms) return nullptr;
@@ -57,7 +62,7 @@ const Holding* replace_holding(const Holding* old) {
     const int errno_before = errno;
     const Holding* holding = current;
     const HeldDevice* device = holding != nullptr ? device_at(*holding, node) : nullptr;
-    if (holding == nullptr || !(device != nullptr ? device->check() : check_devices(*holding))) {
+    if (!is_intact(holding) || !(device != nullptr ? device->check() : check_devices(*holding))) {
         holding = replace_holding(holding);
         device = holding != nullptr ? device_at(*holding, node) : nullptr;
     }

@@ -101,6 +101,20 @@ TEST_F(Exec, AProgramOpensTheDeviceManyTimesAndInAForkedChild) {
             container)));
 }
 
+TEST_F(Exec, AProgramThatClosesEveryFdKeepsTheFilesThatTakeTheirNumbers) {
+    const Command rest{"close-fds", "open-files", "open", "qps=1", "check-files"};
+    for (const Command& start : {Command{"list", "fork"}, {"list"}}) {
+        EXPECT_TRUE(succeeded(run(plain_verbs(start + rest), node->new_container(1))));
+    }
+}
+
+// The second context has the first one's fd, and the lease's fds are where they were.
+TEST_F(Exec, AProgramThatClosesEveryFdBorrowsAfresh) {
+    const Command steps{"open", "tds=1", "close-fds", "open",
+                        "tds=" + std::to_string(tds_per_page() + 1)};
+    EXPECT_TRUE(succeeded(run(plain_verbs(steps), node->new_container(2))));
+}
+
 TEST_F(Exec, AnyNumberOfQpsOutsideATdFitsTheLease) {
     for (const uint32_t units : {1, 3}) {
         const Outcome many = run(plain_verbs({"open", "qps=12"}, {"--report", "--json"}),

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +16,10 @@
 
 static struct ibv_context* context;
 static struct ibv_pd* pd;
+static struct {
+    int fd;
+    ino_t inode;
+} files[10];
 
 static int move_bytes(struct ibv_pd* domain) {
     static char memory[2][16] = {"some bytes"};
@@ -91,6 +96,26 @@ static int pin(size_t bytes) {
     return ibv_reg_mr(pd, memory, bytes, IBV_ACCESS_LOCAL_WRITE) ? 0 : -errno;
 }
 
+static int open_files(void) {
+    for (size_t index = 0; index < sizeof files / sizeof *files; index++) {
+        struct stat status;
+        files[index].fd = memfd_create("file", 0);
+        if (fstat(files[index].fd, &status) != 0) return -errno;
+        files[index].inode = status.st_ino;
+    }
+    return 0;
+}
+
+static int check_files(void) {
+    for (size_t index = 0; index < sizeof files / sizeof *files; index++) {
+        struct stat status;
+        if (fstat(files[index].fd, &status) != 0 || status.st_ino != files[index].inode) {
+            return -EBADF;
+        }
+    }
+    return 0;
+}
+
 /* The child takes the remaining steps. */
 static int fork_and_follow(void) {
     pid_t child = fork();
@@ -107,6 +132,8 @@ static int take_step(const char* name, int number) {
     if (!strcmp(name, "import")) return (context = ibv_import_device(number)) ? 0 : -errno;
     if (!strcmp(name, "fork")) return fork_and_follow();
     if (!strcmp(name, "close-fds")) return close_range(3, ~0U, 0) == 0 ? 0 : -errno;
+    if (!strcmp(name, "open-files")) return open_files();
+    if (!strcmp(name, "check-files")) return check_files();
     if (!strcmp(name, "wait")) return getchar() == EOF ? -EPIPE : 0;
     if (!strcmp(name, "crash")) return raise(SIGKILL);
     if (!context) return -EBADF;
