@@ -14,6 +14,19 @@ public:
     ~ProcessLock();
 };
 
+// Holds off fork around a verb that takes one of rdma-core's locks, which the child would inherit
+// locked. Threads do not wait for each other. Never make one under another, or the ProcessLock.
+class Unforkable {
+public:
+    Unforkable();
+    Unforkable(const Unforkable&) = delete;
+    ~Unforkable();
+};
+
+// Adds the fork handlers, as the classes here do when they are first used. Those added last run
+// first, so a copy of this code that is called under another's Unforkable must call this earlier.
+void watch_forks();
+
 // Remembers the process that made it. A pid would not do: pid namespaces repeat them.
 class Origin {
 public:

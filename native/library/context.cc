@@ -56,6 +56,7 @@ Result<ibv_context*> import_context(const lease::HeldDevice& device) {
     if (!fd) return fd.error();
     forget_explanation();
     const uint64_t seen_before = commands_seen;
+    const lease::Unforkable unforkable;
     ibv_context* context = ibv_import_device(fd->get());
     const int code = errno;
     const bool sent_commands = commands_seen != seen_before;

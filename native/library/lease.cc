@@ -81,7 +81,7 @@ uint32_t count_imports(const verbshare_lease& open) {
 // memory that the program has freed, and ringing a page that has gone to another process.
 Result<> check_no_queue(const Device& device) {
     const uint32_t queues = lease::count_completion_queues(device.context->cmd_fd);
-    if (queues == 0 || device.lease.origin.inherited() || device.held.was_reset()) return {};
+    if (queues == 0 || device.held.was_reset()) return {};
     return fail(EBUSY, "the context on ", device.held.label(), " still has queues (CQs: ", queues,
                 "); destroy them and their QPs first");
 }
@@ -94,6 +94,7 @@ Result<> close_lease(verbshare_lease* open) {
                     ", imported PDs and MRs: ", imports, "); release those first");
     }
     for (const auto& device : open->devices()) {
+        if (open->origin.inherited()) break;  // the queues and domains are the parent's
         if (auto idle = check_no_queue(*device); !idle) return idle;
         if (auto idle = check_no_parent_domain(device->held, device->pd); !idle) return idle;
     }
@@ -116,7 +117,7 @@ Device::Device(verbshare_lease& owner, const lease::HeldDevice& held_device)
 
 Device::~Device() {
     revoke_all(*this);
-    if (pd != nullptr) ibv_unimport_pd(pd);
+    if (pd != nullptr && !lease.origin.inherited()) ibv_unimport_pd(pd);
     if (context != nullptr) ibv_close_device(context);
 }
 

@@ -22,6 +22,7 @@ Result<> import_on(verbshare_lease& owner, ibv_context& context, ibv_pd** result
 Result<> unimport(verbshare_lease& owner, ibv_pd* pd) {
     auto import = owner.take_import(pd);
     if (!import) return fail(EINVAL, "the PD is not from verbshare_import_pd on this lease");
+    if (owner.origin.inherited()) return {};
     if (auto idle = check_no_parent_domain(import->device->held, pd); !idle) {
         owner.add_import(std::move(import));
         return idle;

@@ -26,6 +26,7 @@ Result<> alloc_td(Device& device, verbshare_td** result) {
     if (!td) return lease::no_memory();
 
     forget_explanation();
+    const lease::Unforkable unforkable;
     ibv_td_init_attr attr{};
     td->td = ibv_alloc_td(device.context, &attr);
     if (td->td == nullptr) return verb_failure(device.held, "ibv_alloc_td", errno);
@@ -40,7 +41,9 @@ Result<> alloc_td(Device& device, verbshare_td** result) {
     return {};
 }
 
+// Neither verb goes to the kernel.
 Result<> dealloc_domains(Td& td) {
+    const lease::Unforkable unforkable;
     if (td.pd != nullptr && ibv_dealloc_pd(td.pd) != 0) {
         return fail(EBUSY, "a queue on ", td.device.held.label(),
                     " still uses the TD; destroy it first");
@@ -54,8 +57,11 @@ Result<> dealloc_domains(Td& td) {
 }
 
 Result<> free_td(Td* td) {
-    // After a reset ibv_destroy_qp fails, and its QP would keep the lease open for good.
-    if (auto freed = dealloc_domains(*td); !freed && !td->device.held.was_reset()) return freed;
+    const auto freed = dealloc_domains(*td);
+    // A QP that is the parent's, or that a reset has ended, cannot be destroyed. It would keep the
+    // lease open for good.
+    if (!freed && !td->device.lease.origin.inherited() && !td->device.held.was_reset())
+        return freed;
     --td->device.lease.tds;
     lease::Free()(td);
     return {};

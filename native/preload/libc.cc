@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdarg>
 
+#include "native/lease/process.h"
 #include "native/preload/commands.h"
 #include "native/preload/nodes.h"
 
@@ -41,6 +42,11 @@ constinit Successor<int(int, unsigned long, ...)> next_ioctl("ioctl");
     next_open.get();
     next_stat.get();
     next_ioctl.get();
+}
+
+// The library's verbs come through here, so a fork must wait for them before it takes our lock.
+[[gnu::constructor]] void watch_forks_first() {
+    lease::watch_forks();
 }
 
 int open_path(const char* path, int flags, mode_t mode) {

@@ -33,6 +33,50 @@ TEST_F(Holders, AForkedChildOpensItsOwnAndHarmsNothingOfItsParents) {
     EXPECT_EQ(take_all_tds(lease).size(), 2 * tds_per_page() - 1);
 }
 
+TEST_F(Holders, AForkedChildReleasesAnInheritedLeaseThatHasQueues) {
+    Lease lease = open_in(node->new_container(1));
+    Td td = lease.alloc_td();
+    ImportedPd pd = lease.import_pd(lease.device().context);
+    ibv_parent_domain_init_attr attr{.pd = pd.get()};
+    ibv_pd* parent_domain = ibv_alloc_parent_domain(lease.device().context, &attr);
+    ASSERT_NE(parent_domain, nullptr);
+    Queue queue(td->pd);
+    EXPECT_EQ(0, in_child([&] {
+                  td.reset();
+                  pd.reset();
+                  lease.close();
+              }));
+    const Buffer target = lease.alloc_buffer(64, VERBSHARE_BUFFER_REMOTE_WRITE);
+    queue.transfer(IBV_WR_RDMA_WRITE, buffer_with(lease, "still here"), target->iova, target->rkey);
+    EXPECT_EQ(text_of(target), "still here");
+    EXPECT_EQ(ibv_dealloc_pd(parent_domain), 0);
+}
+
+TEST_F(Holders, AChildForkedWhileOtherThreadsAreInTheLibraryCanUseIt) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    GTEST_SKIP() << "the child would inherit the sanitizer's own locks";
+#endif
+    const Environment container = node->new_container(4);
+    const Lease lease = open_in(container);
+    Td td = lease.alloc_td();
+    const std::jthread opener([&](const std::stop_token& stop) {
+        while (!stop.stop_requested())
+            open_in(container);
+    });
+    const std::jthread allocator([&](const std::stop_token& stop) {
+        while (!stop.stop_requested())
+            lease.alloc_td();
+    });
+    for (int round = 0; round < rounds(20, 500); ++round) {
+        ASSERT_EQ(0, in_child([&] {
+                      alarm(60);  // ends a deadlock
+                      td.reset();
+                      EXPECT_TRUE(open_in(container).alloc_td());
+                  }))
+            << round;
+    }
+}
+
 TEST_F(Holders, AChildThatUsesAnInheritedContextStillGetsPagesOfItsOwn) {
     const Lease lease = open_in(node->new_container(2));
     std::vector<Td> tds(tds_per_page());
