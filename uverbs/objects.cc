@@ -126,6 +126,23 @@ Result<uint32_t> query_pd(int fd, uint32_t handle) {
     return number;
 }
 
+Result<uint64_t> query_mr_iova(int fd, uint32_t handle) {
+    // The kernel insists on the other outputs.
+    uint32_t lkey = 0;
+    uint32_t rkey = 0;
+    uint64_t length = 0;
+    uint64_t iova = 0;
+    auto queried = Command("QUERY_MR", UVERBS_OBJECT_MR, UVERBS_METHOD_QUERY_MR)
+                       .handle(UVERBS_ATTR_QUERY_MR_HANDLE, handle)
+                       .output_of(UVERBS_ATTR_QUERY_MR_RESP_LKEY, lkey)
+                       .output_of(UVERBS_ATTR_QUERY_MR_RESP_RKEY, rkey)
+                       .output_of(UVERBS_ATTR_QUERY_MR_RESP_LENGTH, length)
+                       .output_of(UVERBS_ATTR_QUERY_MR_RESP_IOVA, iova)
+                       .run(fd);
+    if (!queried) return queried.error();
+    return iova;
+}
+
 Result<Mappable> alloc_uar(int fd, PageType type) {
     Mappable page;
     Command command("UAR_ALLOC", MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC);

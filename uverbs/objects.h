@@ -24,6 +24,9 @@ Result<Pd> alloc_pd(int fd);
 // The firmware's number for the PD. ENOENT or EINVAL if the handle is not a PD's.
 Result<uint32_t> query_pd(int fd, uint32_t handle);
 
+// The address of an MR's first byte in a work request, which libibverbs does not keep.
+Result<uint64_t> query_mr_iova(int fd, uint32_t handle);
+
 // A UAR page or a VAR.
 struct Mappable {
     uint32_t handle = 0;

@@ -141,10 +141,10 @@ struct verbshare_token {
     uint8_t bytes[96];
 };
 
-/* The token is good until the MR is deregistered, or this process closes the lease. */
+/* The token is good until ibv_dereg_mr or ibv_rereg_mr, or until this process closes the lease. */
 int verbshare_export_mr(struct verbshare_lease* lease, struct ibv_mr* mr,
                         struct verbshare_token* token);
-/* The MR's `addr` is the exporter's: it is for work requests, not a pointer in this process. */
+/* The MR's `addr` is its iova: it is for work requests, not a pointer in this process. */
 int verbshare_import_mr(struct verbshare_lease* lease, const struct verbshare_token* token,
                         struct ibv_mr** mr);
 int verbshare_unimport_mr(struct verbshare_lease* lease, struct ibv_mr* mr);

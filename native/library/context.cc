@@ -16,7 +16,7 @@ thread_local uint64_t commands_seen;
 
 int intercept(int fd, unsigned long request, void* argument) {
     ++commands_seen;
-    revoke_if_deregistering(fd, request, argument);
+    revoke_if_ending_mr(fd, request, argument);
     return lease::lend_or_forward(fd, request, argument, chain);
 }
 

@@ -1,5 +1,6 @@
 #include "native/library/exports.h"
 
+#include <rdma/ib_user_verbs.h>
 #include <sys/random.h>
 
 #include "uverbs/command.h"
@@ -34,6 +35,25 @@ void forget_mrs(bool unlock, Matches matches) {
         if (unlock) end_export(*gone->device, gone->serial);
     }
     any_exported_mr = exported_mrs != nullptr;
+}
+
+// The handle of the MR that a command deregisters or registers anew.
+std::optional<uint64_t> mr_ended_by(ib_uverbs_ioctl_hdr& command) {
+    using uverbs::find_attribute;
+    if (uverbs::is_method(command, UVERBS_OBJECT_MR, UVERBS_METHOD_MR_DESTROY)) {
+        const ib_uverbs_attr* handle = find_attribute(command, UVERBS_ATTR_DESTROY_MR_HANDLE);
+        return handle != nullptr ? std::optional<uint64_t>(handle->data) : std::nullopt;
+    }
+    if (!uverbs::is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE)) {
+        return std::nullopt;
+    }
+    const ib_uverbs_attr* legacy = find_attribute(command, UVERBS_ATTR_WRITE_CMD);
+    const ib_uverbs_attr* request = find_attribute(command, UVERBS_ATTR_CORE_IN);
+    if (legacy == nullptr || legacy->data != IB_USER_VERBS_CMD_REREG_MR || request == nullptr ||
+        request->len < sizeof(ib_uverbs_rereg_mr)) {
+        return std::nullopt;
+    }
+    return reinterpret_cast<const ib_uverbs_rereg_mr*>(request->data)->mr_handle;
 }
 
 }  // namespace
@@ -79,17 +99,12 @@ Result<uint64_t> export_mr(Device& device, const ibv_mr& mr) {
     return serial;
 }
 
-void revoke_if_deregistering(int fd, unsigned long request, void* argument) {
+void revoke_if_ending_mr(int fd, unsigned long request, void* argument) {
     if (!any_exported_mr || request != RDMA_VERBS_IOCTL) return;
-    auto& command = *static_cast<ib_uverbs_ioctl_hdr*>(argument);
-    if (command.object_id != UVERBS_OBJECT_MR || command.method_id != UVERBS_METHOD_MR_DESTROY) {
-        return;
-    }
-    const ib_uverbs_attr* handle = uverbs::find_attribute(command, UVERBS_ATTR_DESTROY_MR_HANDLE);
-    if (handle == nullptr) return;
+    const auto handle = mr_ended_by(*static_cast<ib_uverbs_ioctl_hdr*>(argument));
+    if (!handle) return;
     const lease::ProcessLock lock;
-    forget_mrs(true,
-               [&](const ExportedMr& mr) { return mr.fd == fd && mr.handle == handle->data; });
+    forget_mrs(true, [&](const ExportedMr& mr) { return mr.fd == fd && mr.handle == *handle; });
 }
 
 void revoke_all(Device& device) {

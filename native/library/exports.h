@@ -15,10 +15,11 @@ void end_export(Device& device, uint64_t serial);
 // An importer asks after it has taken the object, so that it cannot have taken a successor.
 bool is_exported(const Device& device, uint64_t serial);
 
-// The serial of an MR, which is the same until it is deregistered.
+// The serial of an MR, which is the same until it is deregistered or registered anew.
 Result<uint64_t> export_mr(Device& device, const ibv_mr& mr);
-// Sees each of libibverbs' commands before the kernel does, since ibv_dereg_mr tells nobody else.
-void revoke_if_deregistering(int fd, unsigned long request, void* argument);
+// Sees each of libibverbs' commands before the kernel does, since ibv_dereg_mr and ibv_rereg_mr
+// tell nobody else. Afterwards would be too late: the handle may have a successor by then.
+void revoke_if_ending_mr(int fd, unsigned long request, void* argument);
 void revoke_all(Device& device);
 
 }  // namespace verbshare::library

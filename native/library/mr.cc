@@ -2,6 +2,7 @@
 #include "native/library/exports.h"
 #include "native/library/lease.h"
 #include "native/library/token.h"
+#include "uverbs/objects.h"
 
 namespace verbshare::library {
 namespace {
@@ -26,12 +27,14 @@ Result<> make_token(verbshare_lease& owner, const ibv_mr& mr, verbshare_token* t
     if (is_imported(owner, mr)) {
         return fail(EINVAL, "the MR was imported; pass on the token that it came with");
     }
+    const auto iova = uverbs::query_mr_iova(device.held.uverbs.get(), mr.handle);
+    if (!iova) return device.held.failure("QUERY_MR", iova.code());
     const auto serial = export_mr(device, mr);
     if (!serial) return serial.error();
     *token = encode_token({.kind = TokenKind::kMr,
                            .lease_id = device.held.header().lease_id,
                            .serial = *serial,
-                           .iova = reinterpret_cast<uintptr_t>(mr.addr),
+                           .iova = *iova,
                            .length = mr.length,
                            .handle = mr.handle,
                            .lkey = mr.lkey,
@@ -41,8 +44,12 @@ Result<> make_token(verbshare_lease& owner, const ibv_mr& mr, verbshare_token* t
 
 Error stale_mr() {
     return fail(ESTALE,
-                "the token's MR was deregistered, or its exporter has closed the lease; "
+                "the token's MR was deregistered or changed, or its exporter has closed the lease; "
                 "export a live one");
+}
+
+Error lookup_failure(const Device& device, const char* call, int code) {
+    return code == ENOENT || code == EINVAL ? stale_mr() : device.held.failure(call, code);
 }
 
 Result<> import_mr(verbshare_lease& owner, const verbshare_token& bytes, ibv_mr** result) {
@@ -52,14 +59,13 @@ Result<> import_mr(verbshare_lease& owner, const verbshare_token& bytes, ibv_mr*
     auto import = lease::make_owned<Import>(nullptr, device);
     if (!import) return lease::no_memory();
 
+    const auto iova = uverbs::query_mr_iova(device->held.uverbs.get(), fields.handle);
+    if (!iova) return lookup_failure(*device, "QUERY_MR", iova.code());
     ibv_mr* mr = ibv_import_mr(device->pd, fields.handle);
-    if (mr == nullptr) {
-        if (errno == ENOENT || errno == EINVAL) return stale_mr();
-        return device->held.failure("ibv_import_mr", errno);
-    }
-    // The keys catch what the exporter cannot see: another process that destroyed its MR.
+    if (mr == nullptr) return lookup_failure(*device, "ibv_import_mr", errno);
+    // The fields catch what the exporter cannot see: another process that destroyed or changed it.
     if (!is_exported(*device, fields.serial) || mr->lkey != fields.lkey ||
-        mr->rkey != fields.rkey || mr->length != fields.length) {
+        mr->rkey != fields.rkey || mr->length != fields.length || *iova != fields.iova) {
         ibv_unimport_mr(mr);
         return stale_mr();
     }

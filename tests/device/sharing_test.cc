@@ -172,6 +172,35 @@ TEST_F(Sharing, AnImportedMrCarriesDataAndUnimportLeavesIt) {
     EXPECT_EQ(ibv_dealloc_pd(own_pd), 0);
 }
 
+TEST_F(Sharing, AnImportedMrHasTheIovaThatItWasRegisteredWith) {
+    const Lease lease = open_in(node->new_container(1));
+    const Buffer memory = buffer_with(lease, "registered");
+    for (const uint64_t iova : {0, 0x7000000}) {
+        ibv_mr* mr = ibv_reg_mr_iova(lease.device().pd, memory->addr, memory->length, iova, 0);
+        ASSERT_NE(mr, nullptr);
+        ImportedMr imported = lease.import_mr(lease.export_mr(mr));
+        EXPECT_EQ(reinterpret_cast<uintptr_t>(imported->addr), iova);
+        const Buffer target = lease.alloc_buffer(64, kRemote);
+        Queue(lease.device().pd)
+            .transfer(IBV_WR_RDMA_WRITE, {iova, 10, imported->lkey}, target->iova, target->rkey);
+        EXPECT_EQ(text_of(target), "registered");
+        imported.reset();
+        ibv_dereg_mr(mr);
+    }
+}
+
+// The simulator refuses the call, and the real driver carries it out.
+TEST_F(Sharing, RegisteringAnMrAnewEndsItsToken) {
+    const Lease lease = open_in(node->new_container(1));
+    const Buffer memory = lease.alloc_buffer(64);
+    ibv_mr* mr = ibv_reg_mr(lease.device().pd, memory->addr, 64, 0);
+    const Token token = lease.export_mr(mr);
+    ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, IBV_ACCESS_LOCAL_WRITE);
+    EXPECT_TRUE(refuses(ESTALE, "changed", [&] { lease.import_mr(token); }));
+    EXPECT_EQ(lease.import_mr(lease.export_mr(mr))->addr, memory->addr);
+    EXPECT_EQ(ibv_dereg_mr(mr), 0);
+}
+
 // 256 rounds bring back the handle, the address and all 32 bits of the key.
 TEST_F(Sharing, ATokenNeverGivesTheSuccessorOfItsObject) {
     const Lease lease = open_in(node->new_container(1));
