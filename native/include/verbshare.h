@@ -99,6 +99,7 @@ struct verbshare_var {
     uint32_t page_id;
     uint32_t handle;
     uint32_t index; /* among the lease's VARs, or VERBSHARE_NO_INDEX */
+    const struct verbshare_device* device;
 };
 
 /* The same page in every process of the container. EDQUOT unless index < var_units. */
@@ -125,6 +126,7 @@ struct verbshare_buffer {
     uint32_t umem_id;
     uint32_t flags; /* enum verbshare_buffer_flags */
     int fd;         /* the memfd behind it; never close it */
+    const struct verbshare_device* device;
 };
 
 /* Zeroed memory with a DEVX umem and an mkey on the lease's PD. */

@@ -14,9 +14,9 @@ namespace {
 constexpr uint32_t kAllFlags = VERBSHARE_BUFFER_REMOTE_READ | VERBSHARE_BUFFER_REMOTE_WRITE;
 
 struct Buffer : verbshare_buffer {
-    explicit Buffer(Device& owner) : verbshare_buffer{}, device(owner) {}
+    explicit Buffer(Device& on) : verbshare_buffer{.device = &on}, owner(on) {}
 
-    Device& device;
+    Device& owner;
     Fd file;
     Mapping mapping;
     // Both null in an import.
@@ -67,7 +67,7 @@ Result<> map_file(Buffer& buffer, Fd file, size_t length, uint32_t flags) {
 }
 
 Result<> attach_mkey(Buffer& buffer) {
-    const auto mkey = create_mkey(buffer.device, buffer);
+    const auto mkey = create_mkey(buffer.owner, buffer);
     if (!mkey) return mkey.error();
     buffer.mkey = mkey->object;
     buffer.lkey = buffer.rkey = mkey->key;
@@ -80,9 +80,9 @@ Result<> register_memory(Buffer& buffer) {
     if ((buffer.flags & VERBSHARE_BUFFER_REMOTE_WRITE) != 0) access |= IBV_ACCESS_REMOTE_WRITE;
     forget_explanation();
     buffer.umem =
-        mlx5dv_devx_umem_reg(buffer.device.context, buffer.addr, buffer.mapping.length(), access);
+        mlx5dv_devx_umem_reg(buffer.owner.context, buffer.addr, buffer.mapping.length(), access);
     if (buffer.umem == nullptr) {
-        return verb_failure(buffer.device.held, "mlx5dv_devx_umem_reg", errno);
+        return verb_failure(buffer.owner.held, "mlx5dv_devx_umem_reg", errno);
     }
     // ibv_fork_init hides registered memory from children, which only private memory needs.
     madvise(buffer.addr, buffer.mapping.length(), MADV_DOFORK);
@@ -94,13 +94,13 @@ Result<> register_memory(Buffer& buffer) {
 }
 
 Result<> hand_over(lease::Owned<Buffer> buffer, verbshare_buffer** result) {
-    ++buffer->device.lease.buffers;
+    ++buffer->owner.lease.buffers;
     *result = buffer.release();
     return {};
 }
 
 Result<> drop(Buffer* buffer) {
-    --buffer->device.lease.buffers;
+    --buffer->owner.lease.buffers;
     lease::Free()(buffer);
     return {};
 }
@@ -119,13 +119,13 @@ Result<> alloc_buffer(Device& device, size_t length, uint32_t flags, verbshare_b
 
 // After a reset the kernel has destroyed both objects, and answers EIO.
 Result<> deregister_memory(Buffer& buffer) {
-    const lease::HeldDevice& held = buffer.device.held;
+    const lease::HeldDevice& held = buffer.owner.held;
     if (buffer.mkey != nullptr) {
         const int code = mlx5dv_devx_obj_destroy(buffer.mkey);
         if (code != 0 && code != EIO) return held.failure("DESTROY_MKEY", code);
         buffer.mkey = nullptr;
     }
-    if (buffer.token.serial != 0) end_export(buffer.device, std::exchange(buffer.token.serial, 0));
+    if (buffer.token.serial != 0) end_export(buffer.owner, std::exchange(buffer.token.serial, 0));
     const int code = mlx5dv_devx_umem_dereg(buffer.umem);
     if (code == 0 || code == EIO) return {};
 
@@ -141,23 +141,23 @@ Result<> free_buffer(Buffer* buffer) {
         return fail(EINVAL, "the buffer was imported; use verbshare_unimport_buffer");
     }
     // A forked child lets go of its copy, and leaves the parent's objects alone.
-    if (!buffer->device.lease.origin.inherited()) {
+    if (!buffer->owner.lease.origin.inherited()) {
         if (auto deregistered = deregister_memory(*buffer); !deregistered) return deregistered;
     }
     return drop(buffer);
 }
 
 Result<> export_buffer(Buffer& buffer, verbshare_token* token) {
-    if (auto own = buffer.device.lease.check_process(); !own) return own;
-    if (auto alive = buffer.device.held.check(); !alive) return alive;
+    if (auto own = buffer.owner.lease.check_process(); !own) return own;
+    if (auto alive = buffer.owner.held.check(); !alive) return alive;
     struct stat status {};
     if (fstat(buffer.fd, &status) != 0) return fail_errno("the buffer's fd");
     const lease::ProcessLock lock;
     if (buffer.token.serial == 0) {
-        const auto serial = begin_export(buffer.device);
+        const auto serial = begin_export(buffer.owner);
         if (!serial) return serial.error();
         buffer.token = {.kind = TokenKind::kBuffer,
-                        .lease_id = buffer.device.held.header().lease_id,
+                        .lease_id = buffer.owner.held.header().lease_id,
                         .serial = *serial,
                         .iova = buffer.iova,
                         .length = buffer.length,

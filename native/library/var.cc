@@ -8,9 +8,9 @@ namespace verbshare::library {
 namespace {
 
 struct Var : verbshare_var {
-    explicit Var(Device& owner) : verbshare_var{}, device(owner) {}
+    explicit Var(Device& on) : verbshare_var{.device = &on}, owner(on) {}
 
-    Device& device;
+    Device& owner;
     Mapping mapping;
     std::optional<lease::TableLocks> use;  // lets the agent report the VAR as used
 };
@@ -81,7 +81,7 @@ Result<> map_handle(Device& device, uint32_t handle, verbshare_var** result) {
 }
 
 Result<> unmap(Var* var) {
-    --var->device.lease.vars;
+    --var->owner.lease.vars;
     lease::Free()(var);
     return {};
 }
@@ -91,7 +91,7 @@ Result<> export_var(const Var& var, verbshare_token* token) {
         return fail(EINVAL, "only the lease's own VARs have tokens; send this one's handle");
     }
     *token = encode_token({.kind = TokenKind::kVar,
-                           .lease_id = var.device.held.header().lease_id,
+                           .lease_id = var.owner.held.header().lease_id,
                            .handle = var.index});
     return {};
 }

@@ -1,6 +1,7 @@
 // DEVX buffers, and the tokens by which processes share buffers, MRs and VARs.
 #include <sys/resource.h>
 
+#include "proto/unit.h"
 #include "tests/device/holder.h"
 
 namespace verbshare::test {
@@ -293,6 +294,24 @@ TEST_F(Sharing, TheVarQueryIsOffUntilAskedForAndClearWhereItIsMissing) {
     EXPECT_TRUE(refuses(EOPNOTSUPP, "this kernel has no MLX5_IB_METHOD_VAR_OBJ_QUERY", [&] {
         open_in(container, VERBSHARE_OPEN_VAR_QUERY).map_var_handle(handle);
     }));
+}
+
+using ScarceSharing = HolderTest;
+
+TEST_F(ScarceSharing, AnImportSaysWhichDeviceItIsOn) {
+    std::vector<std::string> units;
+    const pb::Status status = node->status();
+    for (const auto& device : status.devices()) {
+        units.push_back(unit_id(device.address(), pb::UNIT_KIND_VAR, 0));
+    }
+    if (units.size() < 2) GTEST_SKIP() << "needs two devices";
+    const Lease lease = open_in(node->container({node->allocate(units)}));
+    for (const uint32_t index : {0, 1}) {
+        const Buffer buffer = lease.alloc_buffer(1, 0, index);
+        const Var var = lease.map_var(0, index);
+        EXPECT_EQ(lease.import_buffer(Lease::export_buffer(buffer))->device, &lease.device(index));
+        EXPECT_EQ(lease.import_var(Lease::export_var(var))->device, &lease.device(index));
+    }
 }
 
 // This runs on the simulator alone, with the option that adds the query.

@@ -65,6 +65,7 @@ static void use_var(struct verbshare_lease* lease, const struct verbshare_device
     NEED(verbshare_export_var(var, &token) == 0 &&
          verbshare_import_var(lease, &token, &again) == 0);
     NEED(again->page_id == var->page_id && again->handle == var->handle);
+    NEED(var->device == device && again->device == device);
     NEED(verbshare_unmap_var(again) == 0 && verbshare_unmap_var(var) == 0);
 }
 
@@ -80,6 +81,7 @@ static void use_buffer(struct verbshare_lease* lease, const struct verbshare_dev
     NEED(memcmp(again->addr, "shared", 7) == 0 && again->iova == buffer->iova);
     NEED(again->lkey == buffer->lkey && again->rkey == buffer->rkey);
     NEED(again->umem_id == buffer->umem_id);
+    NEED(buffer->device == device && again->device == device);
     NEED(verbshare_unimport_buffer(again) == 0 && verbshare_free_buffer(buffer) == 0);
 }
 

@@ -99,6 +99,7 @@ struct verbshare_var {
     uint32_t page_id;
     uint32_t handle;
     uint32_t index; /* among the lease's VARs, or VERBSHARE_NO_INDEX */
+    const struct verbshare_device* device;
 };
 
 /* The same page in every process of the container. EDQUOT unless index < var_units. */
@@ -125,6 +126,7 @@ struct verbshare_buffer {
     uint32_t umem_id;
     uint32_t flags; /* enum verbshare_buffer_flags */
     int fd;         /* the memfd behind it; never close it */
+    const struct verbshare_device* device;
 };
 
 /* Zeroed memory with a DEVX umem and an mkey on the lease's PD. */
@@ -141,10 +143,10 @@ struct verbshare_token {
     uint8_t bytes[96];
 };
 
-/* The token is good until the MR is deregistered, or this process closes the lease. */
+/* The token is good until ibv_dereg_mr or ibv_rereg_mr, or until this process closes the lease. */
 int verbshare_export_mr(struct verbshare_lease* lease, struct ibv_mr* mr,
                         struct verbshare_token* token);
-/* The MR's `addr` is the exporter's: it is for work requests, not a pointer in this process. */
+/* The MR's `addr` is its iova: it is for work requests, not a pointer in this process. */
 int verbshare_import_mr(struct verbshare_lease* lease, const struct verbshare_token* token,
                         struct ibv_mr** mr);
 int verbshare_unimport_mr(struct verbshare_lease* lease, struct ibv_mr* mr);
