@@ -22,6 +22,9 @@ struct ibv_mr;
 struct ibv_pd;
 struct ibv_td;
 
+/* Even in a project that hides symbols by default. */
+#pragma GCC visibility push(default)
+
 /* This thread's last failure, or "". It is valid until the thread's next failure. */
 const char* verbshare_last_error(void);
 /* The library's release, such as "1.2.3". */
@@ -162,6 +165,8 @@ int verbshare_unimport_buffer(struct verbshare_buffer* buffer);
 int verbshare_export_var(const struct verbshare_var* var, struct verbshare_token* token);
 int verbshare_import_var(struct verbshare_lease* lease, const struct verbshare_token* token,
                          struct verbshare_var** var);
+
+#pragma GCC visibility pop
 
 #ifdef __cplusplus
 }

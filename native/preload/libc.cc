@@ -68,6 +68,7 @@ int forward_ioctl(int fd, unsigned long request, void* argument) {
 // The assembler names keep these clear of libc's declarations, which vary with _FORTIFY_SOURCE. On
 // a 64-bit system the 64 forms are the same calls.
 static_assert(sizeof(void*) == 8);
+#pragma GCC visibility push(default)
 extern "C" {
 
 int own_open(const char* path, int flags, ...) __asm__("open");
@@ -109,5 +110,6 @@ int own_ioctl(int fd, unsigned long request, ...) {
     return send_command(fd, request, argument, forward_ioctl);
 }
 }
+#pragma GCC visibility pop
 
 }  // namespace verbshare::preload

@@ -2,6 +2,10 @@
 cmake_minimum_required(VERSION 3.22)
 project(consumer C CXX)
 
+# A fetched verbshare inherits these.
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
 if(VERBSHARE_URL)
     include(FetchContent)
     FetchContent_Declare(verbshare GIT_REPOSITORY ${VERBSHARE_URL} GIT_TAG main)
