@@ -19,10 +19,10 @@ sigset_t only(int number) {
     return set;
 }
 
-// A terminal signals its whole foreground group. Only its hang-up is for the session's leader
-// alone.
-bool child_has_it_too(const siginfo_t& info) {
-    return info.si_code == SI_KERNEL &&
+// A terminal signals its whole foreground group, which the child may have left. Only its hang-up is
+// for the session's leader alone.
+bool child_has_it_too(pid_t child, const siginfo_t& info) {
+    return info.si_code == SI_KERNEL && getpgid(child) == getpgrp() &&
            (info.si_signo == SIGINT || info.si_signo == SIGQUIT || info.si_signo == SIGWINCH ||
             info.si_signo == SIGTSTP || (info.si_signo == SIGHUP && getsid(0) != getpid()));
 }
@@ -51,7 +51,7 @@ int relay_signals(pid_t child, const sigset_t& signals) {
         if (number == SIGCHLD) {
             if (const auto status = reap(child)) return *status;
         } else if (number > 0) {
-            if (!child_has_it_too(info)) kill(child, number);
+            if (!child_has_it_too(child, info)) kill(child, number);
             // A shell takes the job to have stopped when this process has.
             if (number == SIGTSTP) suffer(number);
         }
@@ -68,6 +68,16 @@ int relay_signals(pid_t child, const sigset_t& signals) {
 }
 
 }  // namespace
+
+void end_on_signals_as_first_process() {
+    if (getpid() != 1) return;
+    for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) {
+        struct sigaction action {};
+        if (sigaction(number, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
+        action.sa_handler = [](int caught) { _exit(128 + caught); };
+        sigaction(number, &action, nullptr);
+    }
+}
 
 Result<int> run_child(char* const* command) {
     // They stay blocked to the end, so that a late one cannot replace the child's status.

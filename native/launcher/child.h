@@ -4,6 +4,10 @@
 
 namespace verbshare::launcher {
 
+// The kernel discards a signal that a container's first process neither handles nor blocks. After
+// this, one that asks it to end does so, until run_child takes over.
+void end_on_signals_as_first_process();
+
 // Runs a command, passes this process's signals on to it, and returns its wait status. The command
 // is killed if this process is. One that cannot be run ends with 127 or 126, as in a shell.
 Result<int> run_child(char* const* command);

@@ -3,6 +3,7 @@
 
 #include <cstdio>
 
+#include "native/launcher/child.h"
 #include "native/launcher/doctor.h"
 #include "native/launcher/exec.h"
 #include "native/launcher/info.h"
@@ -43,6 +44,7 @@ Result<int> perform(const Arguments& arguments) {
 int main(int argc, char** argv) {
     using namespace verbshare;
     using namespace verbshare::launcher;
+    end_on_signals_as_first_process();
     occupy_standard_streams();
     const auto arguments = parse_arguments({argv + 1, argv + std::max(argc, 1)});
     if (!arguments) {

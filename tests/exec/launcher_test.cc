@@ -1,8 +1,10 @@
 // What the launcher decides without a device.
 #include <gmock/gmock.h>
+#include <poll.h>
 
 #include <random>
 
+#include "base/unix_socket.h"
 #include "native/launcher/arguments.h"
 #include "native/launcher/json.h"
 #include "native/launcher/placeholders.h"
@@ -136,6 +138,26 @@ TEST(Launcher, WithoutAGrantSaysWhatToRequestAndRunsNothing) {
         EXPECT_THAT(refused.output, HasSubstr("add rdma/mlx5-td to the container's resources"));
         EXPECT_THAT(refused.output, Not(HasSubstr("it ran")));
     }
+}
+
+TEST(Launcher, AsAContainersFirstProcessEndsOnSigtermWhileItWaitsForTheLease) {
+    Command command{"unshare", "--map-root-user", "--pid", "--fork", "true"};
+    if (run(command).status != 0) GTEST_SKIP() << "cannot make a pid namespace";
+    command.back() = program("verbshare");
+    command.insert(command.end(), {"exec", "true"});
+    TempDir grants;
+    grants.write("mlx5-td/record", "x");
+    const Fd silent = must(listen_unix((grants / "mlx5-td/socket").c_str(), SOCK_SEQPACKET, 0666));
+    Process launcher(command, {{"VERBSHARE_GRANTS", grants.path()}});
+
+    pollfd waiting{silent.get(), POLLIN};
+    ASSERT_EQ(poll(&waiting, 1, 60000), 1) << launcher.output();
+    const Fd connection(accept(silent.get(), nullptr, nullptr));
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    ASSERT_EQ(getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size), 0);
+    kill(peer.pid, SIGTERM);
+    EXPECT_EQ(launcher.wait(), 128 + SIGTERM) << launcher.output();
 }
 
 TEST(Launcher, SaysWhenItsPreloadIsMissing) {

@@ -116,6 +116,19 @@ static int check_files(void) {
     return 0;
 }
 
+/* Prints each SIGINT, until SIGTERM. */
+static int watch_signals(void) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    for (int number = 0; fflush(stdout), sigwait(&signals, &number), number == SIGINT;) {
+        printf("INT ");
+    }
+    return 0;
+}
+
 /* The child takes the remaining steps. */
 static int fork_and_follow(void) {
     pid_t child = fork();
@@ -135,6 +148,8 @@ static int take_step(const char* name, int number) {
     if (!strcmp(name, "open-files")) return open_files();
     if (!strcmp(name, "check-files")) return check_files();
     if (!strcmp(name, "wait")) return getchar() == EOF ? -EPIPE : 0;
+    if (!strcmp(name, "own-group")) return setpgid(0, 0) == 0 ? 0 : -errno;
+    if (!strcmp(name, "signals")) return watch_signals();
     if (!strcmp(name, "crash")) return raise(SIGKILL);
     if (!context) return -EBADF;
     if (!strcmp(name, "import-pd")) return (pd = ibv_import_pd(context, number)) ? 0 : -errno;

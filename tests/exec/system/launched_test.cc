@@ -60,6 +60,24 @@ TEST_F(Launched, SignalsReachTheCommand) {
     EXPECT_EQ(script.wait(), 9);
 }
 
+TEST_F(Launched, ATerminalsInterruptReachesTheCommandOnceInAnyProcessGroup) {
+    boot();
+    for (const Command& steps : {Command{"signals"}, {"own-group", "signals"}}) {
+        const Fd terminal(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
+        ASSERT_EQ(unlockpt(terminal.get()), 0);
+        const Command on_terminal{"sh", "-c", R"(exec setsid --wait --ctty "$@" <"$0")",
+                                  ptsname(terminal.get())};
+        Process session(on_terminal + plain_verbs(steps), container);
+        ASSERT_TRUE(session.says("signals: ")) << session.output();
+        ASSERT_EQ(write(terminal.get(), "\x03", 1), 1);
+        ASSERT_TRUE(session.says("INT ")) << session.output();
+        // The launcher passes signals on in order, so a second interrupt would come before this.
+        kill(tcgetpgrp(terminal.get()), SIGTERM);
+        EXPECT_EQ(session.wait(), 0);
+        EXPECT_THAT(session.output(), HasSubstr("signals: INT ok\n"));
+    }
+}
+
 TEST_F(Launched, KillingTheLauncherKillsTheCommandAndFreesTheLease) {
     boot();
     Process holder(plain_verbs({"open", "tds=1", "wait"}), container);
