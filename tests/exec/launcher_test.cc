@@ -160,6 +160,13 @@ TEST(Launcher, AsAContainersFirstProcessEndsOnSigtermWhileItWaitsForTheLease) {
     EXPECT_EQ(launcher.wait(), 128 + SIGTERM) << launcher.output();
 }
 
+TEST(Launcher, PrefersItsOwnLibraryToTheImages) {
+    TempDir image;
+    image.write("libverbshare.so.1", "not a library");
+    EXPECT_EQ(run({program("verbshare"), "--version"}, {{"LD_LIBRARY_PATH", image.path()}}).output,
+              "verbshare " VERBSHARE_VERSION "\n");
+}
+
 TEST(Launcher, SaysWhenItsPreloadIsMissing) {
     const TempDir prefix;
     std::filesystem::create_directory(prefix / "bin");
