@@ -15,7 +15,6 @@ namespace {
 
 // Few real programs run in less, so below this the limit is a failure and not a warning.
 constexpr rlim_t kLeastMemlock = 64 << 20;
-constexpr rlim_t kMostToTry = 16 << 20;
 
 // `device` is null if the lease did not open.
 void check_memlock(Findings& findings, const verbshare_device* device) {
@@ -24,8 +23,7 @@ void check_memlock(Findings& findings, const verbshare_device* device) {
     const rlim_t bytes = limit.rlim_cur;
     if (bytes == RLIM_INFINITY) return findings.ok("memlock", "unlimited");
     const auto size = lease::describe_size(bytes);
-    // Having the capability proves nothing: in a user namespace it does not count.
-    if (device != nullptr && bytes <= kMostToTry && can_pin(*device, bytes + 1)) {
+    if (device != nullptr && pins_past_limit(*device)) {
         return findings.ok("memlock", size, ", lifted by CAP_IPC_LOCK");
     }
     const Error problem =

@@ -1,6 +1,6 @@
 #include "native/launcher/trial.h"
 
-#include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <memory>
@@ -113,12 +113,15 @@ Result<> try_rdma_write(const verbshare_device& device, const Port& port) {
                 " to itself failed: ", trouble, "; see dmesg and verbsharectl doctor on the node");
 }
 
-bool can_pin(const verbshare_device& device, size_t bytes) {
-    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) return false;
-    ibv_mr* mr = ibv_reg_mr(device.pd, memory, bytes, IBV_ACCESS_LOCAL_WRITE);
-    if (mr != nullptr) ibv_dereg_mr(mr);
-    munmap(memory, bytes);
+// With the limit lowered for a moment, one byte is past it.
+bool pins_past_limit(const verbshare_device& device) {
+    rlimit limit{};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    const rlimit none{0, limit.rlim_max};
+    if (setrlimit(RLIMIT_MEMLOCK, &none) != 0) return false;
+    char byte = 0;
+    const Verb<ibv_mr> mr(ibv_reg_mr(device.pd, &byte, 1, IBV_ACCESS_LOCAL_WRITE), ibv_dereg_mr);
+    setrlimit(RLIMIT_MEMLOCK, &limit);
     return mr != nullptr;
 }
 

@@ -42,5 +42,22 @@ TEST_F(PodReports, DoctorFailsOnASmallMemlockLimitAndNamesTheSetting) {
               0);
 }
 
+TEST_F(PodReports, DoctorAcceptsAnyMemlockLimitThatACapabilityLifts) {
+    const Environment container = node->new_container(1);
+    const Lease lease = open_in(container);
+    const auto doctor_under = [&](const std::string& bytes) {
+        return run({"prlimit", "--memlock=" + bytes, program("verbshare"), "doctor"}, container);
+    };
+    if (run({"prlimit", "--memlock=134217728", "true"}).status != 0 ||
+        !succeeded(run(Command{"prlimit", "--memlock=0"} + plain_verbs({"open", "pin-mib=1"}),
+                       container))) {
+        GTEST_SKIP() << "needs CAP_IPC_LOCK, and a hard limit of 128 MiB";
+    }
+    for (const int mib : {1, 32, 128}) {
+        EXPECT_TRUE(contains(doctor_under(std::to_string(mib << 20)).output,
+                             "ok    memlock   " + std::to_string(mib) + " MiB, lifted by"));
+    }
+}
+
 }  // namespace
 }  // namespace verbshare::test
