@@ -25,7 +25,8 @@ void print_line(const DeviceTally& tally, const lease::HeldDevice& device) {
                        device.header().page_count, " pages and ", tally.vars.used.load(), '/',
                        device.header().var_count, " VARs",
                        need.refused ? ", and was refused more; request at least " : "; request ",
-                       "rdma/mlx5-td: ", need.td_units, ", rdma/mlx5-var: ", need.var_units)
+                       "rdma/mlx5-td: ", need.td_units, ", rdma/mlx5-var: ", need.var_units,
+                       " (the pool's -td and -var resources)")
                  .view());
 }
 

@@ -146,7 +146,8 @@ TEST_F(Exec, PastTheQuotaThereIsAnErrorAndOneLineThatSaysWhatToRequest) {
 
     const Outcome var = run(plain_verbs({"open", "var"}, {"--report"}), container);
     EXPECT_TRUE(contains(var.output, "request more rdma/mlx5-var"));
-    EXPECT_TRUE(contains(var.output, "request at least rdma/mlx5-td: 0, rdma/mlx5-var: 1\n"));
+    EXPECT_TRUE(
+        contains(var.output, "request at least rdma/mlx5-td: 0, rdma/mlx5-var: 1 (the pool's"));
 }
 
 TEST_F(Exec, AProgramImportsTheLeaseByItself) {
@@ -167,8 +168,9 @@ TEST_F(Exec, ProcessesShareThePagesAndTheReportAddsThemUp) {
     const Command steps{"open", "qps=5", "fork", "open", "qps=5", "var", "crash"};
     const Outcome shared = run(plain_verbs(steps, {"--processes=2", "--report"}), container);
     EXPECT_TRUE(contains(shared.output, "qps: ok\nvar: page"));
-    EXPECT_TRUE(contains(shared.output,
-                         "4/4 pages and 1/1 VARs; request rdma/mlx5-td: 3, rdma/mlx5-var: 1\n"));
+    EXPECT_TRUE(
+        contains(shared.output,
+                 "4/4 pages and 1/1 VARs; request rdma/mlx5-td: 3, rdma/mlx5-var: 1 (the pool's"));
 
     EXPECT_TRUE(
         contains(run(plain_verbs(steps), container).output, "use verbshare exec --processes"));
