@@ -185,6 +185,12 @@ TEST_F(Exec, AProgramThatLinksTheLibraryRunsUnderItToo) {
     EXPECT_TRUE(succeeded(run(under_exec(under_exec({program("verbshare-hello")})), container)));
 }
 
+TEST_F(Exec, TheLibraryGivesTheLeasesPdOnAContextThatThePreloadOpened) {
+    const Outcome outcome = run(under_exec({test_program("import-pd")}), node->new_container(1));
+    EXPECT_TRUE(succeeded(outcome));
+    EXPECT_EQ(outcome.output, "it arrived\n");
+}
+
 TEST_F(Exec, AProgramJoinsTheLeaseAfterTheAgentHasRestarted) {
     Process script(under_exec({"sh", "-c", "echo started; read go; exec $0 open qps=1",
                                test_program("plain-verbs")}),

@@ -1,5 +1,6 @@
 // Whole programs on a lease: the examples, and those in programs/.
 #include "tests/device/holder.h"
+#include "tests/exec/commands.h"
 
 namespace verbshare::test {
 namespace {
@@ -53,14 +54,40 @@ TEST_F(Programs, PagesAreLentUnderDlopenAndAfterDlclose) {
     EXPECT_EQ(loaded.output, count + " TDs, then " + count + "\n");
 }
 
-TEST_F(Programs, FailingEachStepOfEachCallLeaksNothing) {
+class FailingEachStep : public HolderTest {
+protected:
+    void SetUp() override {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    GTEST_SKIP() << "the sanitizer and the injector would both replace malloc";
+        GTEST_SKIP() << "the sanitizer and the injector would both replace malloc";
 #endif
-    const Outcome steps = run({test_program("failing-steps")}, node->new_container(1, 1));
-    EXPECT_EQ(steps.status, 0);
-    printf("%s", steps.output.c_str());
-    EXPECT_TRUE(eventually([&] { return node->at_rest(); }));
+        HolderTest::SetUp();
+    }
+
+    static void expect_no_leak(const Command& command, const Environment& container) {
+        const Outcome steps = run(command, container);
+        EXPECT_EQ(steps.status, 0);
+        printf("%s", steps.output.c_str());
+        EXPECT_TRUE(eventually([&] { return node->at_rest(); }));
+    }
+
+    const Command failing_steps{test_program("failing-steps")};
+};
+using VarQueryFailingEachStep = FailingEachStep;
+
+TEST_F(FailingEachStep, OfEachCallLeaksNothing) {
+    expect_no_leak(failing_steps, node->new_container(1, 1));
+}
+
+TEST_F(FailingEachStep, OfThePreloadsOpenLeaksNothing) {
+    const Path device = "/dev/infiniband" / nic->node().filename();
+    expect_no_leak(under_exec(failing_steps + Command{"preload", device}), node->new_container(1));
+}
+
+TEST_F(VarQueryFailingEachStep, OfAQueryThatTheVariableAllowsLeaksNothing) {
+    if (!nic->emulated()) GTEST_SKIP() << "this kernel may use the query's id for something else";
+    Environment container = node->new_container(0, 1);
+    container["VERBSHARE_VAR_QUERY"] = "1";
+    expect_no_leak(failing_steps + Command{"var-query"}, container);
 }
 
 }  // namespace

@@ -7,6 +7,10 @@ target_link_libraries(plain-verbs PRIVATE example_loopback PkgConfig::mlx5)
 add_executable(dlvsym-verbs dlvsym_verbs.c)
 add_dependencies(device_tests plain-verbs dlvsym-verbs)
 
+add_executable(import-pd import_pd.c)
+target_link_libraries(import-pd PRIVATE example_loopback verbshare)
+add_dependencies(device_tests import-pd)
+
 pkg_check_modules(rdmacm IMPORTED_TARGET librdmacm)
 if(rdmacm_FOUND)
     add_executable(cm-bind cm_bind.c)
