@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "native/launcher/prefix.h"
+
 namespace verbshare::launcher {
 
 const char* const kHelp = R"(Uses the container's lease on mlx5 devices.
@@ -80,15 +82,15 @@ Result<Arguments> parse_arguments(std::span<char*> words) {
             arguments.json = true;
         } else if (exec && word == "--report") {
             arguments.report = true;
-        } else if (exec && (word == "--processes" || word.starts_with(kProcessesIs))) {
+        } else if (exec && (word == "--processes" || has_prefix(word, kProcessesIs))) {
             const char* following = index + 1 < words.size() ? words[index + 1] : "";
-            const bool joined = word.starts_with(kProcessesIs);
+            const bool joined = has_prefix(word, kProcessesIs);
             const auto count =
                 parse_processes(joined ? words[index] + kProcessesIs.size() : following);
             if (!count) return count.error();
             arguments.processes = *count;
             if (!joined) ++index;
-        } else if (exec && (word == "--" || !word.starts_with('-'))) {
+        } else if (exec && (word == "--" || !has_prefix(word, "-"))) {
             arguments.command = words.subspan(word == "--" ? index + 1 : index);
             break;
         } else {
