@@ -39,6 +39,14 @@ bool is_listening(uint16_t port) {
     return false;
 }
 
+// It uses libibverbs' private symbols, so another rdma-core needs its own copy.
+std::string devinfo_program() {
+    const char* libraries = getenv("LD_LIBRARY_PATH");
+    if (libraries == nullptr) return "ibv_devinfo";
+    const Path beside = Path(libraries) / "../bin/ibv_devinfo";
+    return exists(beside) ? beside.string() : "ibv_devinfo";
+}
+
 size_t lines_from_verbshare(const std::string& output) {
     size_t count = 0;
     for (size_t at = 0; (at = output.find("verbshare: ", at)) != std::string::npos; ++at) {
@@ -55,7 +63,7 @@ TEST_F(Exec, DebiansToolsRunBetweenTwoLeasesOnADrainedNic) {
     const Lease held_by_client = open_in(client_pod);
     const Neighbour neighbour(*nic);
 
-    const Outcome devinfo = run(under_exec({"ibv_devinfo"}), client_pod);
+    const Outcome devinfo = run(under_exec({devinfo_program()}), client_pod);
     ASSERT_TRUE(succeeded(devinfo));
     EXPECT_TRUE(contains(devinfo.output, "PORT_ACTIVE"));
 
