@@ -67,7 +67,7 @@ TEST_F(Holders, AChildForkedWhileOtherThreadsAreInTheLibraryCanUseIt) {
         while (!stop.stop_requested())
             lease.alloc_td();
     });
-    for (int round = 0; round < rounds(20, 500); ++round) {
+    for (int round = 0; round < rounds(100, 2000); ++round) {
         ASSERT_EQ(0, in_child([&] {
                       alarm(60);  // ends a deadlock
                       td.reset();

@@ -1,6 +1,7 @@
 // verbshare_open and the keeper, against an agent that the test plays.
 #include <gmock/gmock.h>
 #include <poll.h>
+#include <sys/wait.h>
 #include <verbshare.h>
 
 #include <future>
@@ -181,6 +182,27 @@ TEST_F(Open, TheKeeperHandsBackToEachNewAgentAndCloseNeverWaitsForOne) {
     holding.reset();
     char byte = 0;
     EXPECT_EQ(read(visit.connection.get(), &byte, 1), 0);
+}
+
+TEST_F(Open, LettingGoClosesNoFileThatHasTakenAnFdsNumber) {
+    add_grant();
+    listen();
+    auto opening = std::async(std::launch::async, [&] {
+        return must(Holding::open({grants.path().c_str(), 60000}));
+    });
+    const Visit visit = accept_request();
+    give_lease(visit);
+    HoldingRef holding = opening.get();
+    const int number = holding->devices()[0].table_file.get();
+    const pid_t child = fork();
+    if (child == 0) {
+        dup2(STDERR_FILENO, number);
+        holding.reset();
+        _exit(fcntl(number, F_GETFD) < 0 ? 1 : 0);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
 }
 
 }  // namespace
