@@ -8,7 +8,8 @@ add_library(verbshare_agent STATIC
     devices/device.cc devices/device_set.cc devices/device_thread.cc devices/health.cc
     devices/port_states.cc
     grants/grant.cc grants/grant_book.cc grants/grant_store.cc grants/holds.cc
-    leases/audit.cc leases/contents.cc leases/lease_book.cc leases/stock.cc leases/uverbs_nic.cc
+    leases/audit.cc leases/contents.cc leases/lease_book.cc leases/lease_counting.cc
+    leases/stock.cc leases/uverbs_nic.cc
     pods/doorway.cc pods/janitor.cc pods/open_statistics.cc pods/pod_server.cc
     reports/events.cc reports/inventory.cc reports/publisher.cc reports/status.cc)
 target_link_libraries(verbshare_agent PUBLIC

@@ -29,9 +29,9 @@ Result<Handout> open_within_budget(LeaseBook& book, const Claim& claim, const Po
 
 Step hand_back_step(const PodRequest& request, const std::string& address, int context_fd,
                     int table_fd, wire::Table table) {
-    const Attempt attempt = [=, claim = claim_on(address, request.grants()),
-                             table = std::make_shared<wire::Table>(std::move(table))](
-                                DeviceState& state) -> Result<Handout> {
+    Attempt attempt = [=, claim = claim_on(address, request.grants()),
+                       table = std::make_shared<wire::Table>(std::move(table))](
+                          DeviceState& state) -> Result<Handout> {
         auto context = state.nic.adopt(context_fd);
         auto adopted =
             context ? state.book.hand_back(claim, *context, *table, table_fd) : context.error();

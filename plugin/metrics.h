@@ -14,7 +14,7 @@ struct CallKind {
     std::string method;
     bool ok;
 
-    auto operator<=>(const CallKind&) const = default;
+    auto operator<=>(const CallKind&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // The plugin's own part of the metrics.

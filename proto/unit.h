@@ -19,7 +19,7 @@ struct Unit {
     pb::UnitKind kind = pb::UNIT_KIND_TD;
     uint32_t index = 0;
 
-    auto operator<=>(const Unit&) const = default;
+    auto operator<=>(const Unit&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // "td" or "var".

@@ -130,8 +130,8 @@ void ControlCalls::run(const pb::RunRequest& request, Session& session, const Re
         });
 }
 
-void ControlCalls::await(Session& session, std::function<bool()> condition, Clock::duration limit,
-                         std::function<void()> next) {
+void ControlCalls::await(Session& session, const std::function<bool()>& condition,
+                         Clock::duration limit, const std::function<void()>& next) {
     constexpr Clock::duration kPoll = 10ms;
     if (limit <= 0ms || condition()) return next();
     session.pending = agent_.loop.after(

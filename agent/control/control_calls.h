@@ -23,8 +23,8 @@ private:
     void run(const pb::RunRequest& request, Session& session, const Respond& respond);
 
     // Calls `next` once `condition` holds, or once `limit` has passed.
-    void await(Session& session, std::function<bool()> condition, Clock::duration limit,
-               std::function<void()> next);
+    void await(Session& session, const std::function<bool()>& condition, Clock::duration limit,
+               const std::function<void()>& next);
     // Has every device with a lease settled and audited, and calls `next` when they are done or
     // late.
     void refresh(Session& session, Clock::duration limit, std::function<void()> next);

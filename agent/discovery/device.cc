@@ -180,8 +180,8 @@ std::vector<DeviceInfo> scan_devices(const Path& sysfs) {
         }
     }
     std::ranges::stable_sort(devices, {}, precedence);
-    const auto repeats = std::ranges::unique(devices, {}, &DeviceInfo::address);
-    devices.erase(repeats.begin(), repeats.end());
+    const auto same_address = [](const auto& a, const auto& b) { return a.address == b.address; };
+    devices.erase(std::unique(devices.begin(), devices.end(), same_address), devices.end());
     return devices;
 }
 

@@ -58,7 +58,7 @@ void GrantStore::catch_up() {
             book_.supersede(gone->second);
         }
     }
-    load(std::move(appeared));
+    load(appeared);
 }
 
 Result<GrantPtr> GrantStore::create(const std::string& run, const pb::GrantRecord& record) {
@@ -93,12 +93,12 @@ void GrantStore::load_all() {
             found.emplace_back(state_.runs() / run / resource, run);
         }
     }
-    load(std::move(found));
+    load(found);
 }
 
-void GrantStore::load(std::vector<std::pair<Path, std::string>> directories_and_runs) {
+void GrantStore::load(const std::vector<std::pair<Path, std::string>>& directories_and_runs) {
     std::vector<GrantPtr> loaded;
-    for (auto& [directory, run] : directories_and_runs) {
+    for (const auto& [directory, run] : directories_and_runs) {
         if (by_directory_.contains(directory)) continue;
         auto grant =
             load_grant(directory, run.empty() ? directory.filename().native() : "run-" + run, run);
@@ -112,7 +112,7 @@ void GrantStore::load(std::vector<std::pair<Path, std::string>> directories_and_
             if (!warned) {
                 log::warn("cannot read a grant yet", {{"error", grant.error().message.view()}});
             }
-            unread_.emplace(std::move(directory), std::move(run));
+            unread_.emplace(directory, run);
         }
     }
 

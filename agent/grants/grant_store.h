@@ -33,7 +33,7 @@ public:
 
 private:
     void load_all();
-    void load(std::vector<std::pair<Path, std::string>> directories_and_runs);
+    void load(const std::vector<std::pair<Path, std::string>>& directories_and_runs);
     void admit(const GrantPtr& grant);
 
     StateDir state_;

@@ -7,12 +7,12 @@
 
 #include "loopback.h"
 
-__attribute__((noipa)) int measured_post(struct ibv_qp* qp, struct ibv_send_wr* request) {
+__attribute__((noinline, used)) int measured_post(struct ibv_qp* qp, struct ibv_send_wr* request) {
     struct ibv_send_wr* refused;
     return ibv_post_send(qp, request, &refused);
 }
 
-__attribute__((noipa)) int measured_poll(struct ibv_cq* cq, struct ibv_wc* completion) {
+__attribute__((noinline, used)) int measured_poll(struct ibv_cq* cq, struct ibv_wc* completion) {
     return ibv_poll_cq(cq, 1, completion);
 }
 

@@ -6,7 +6,8 @@
 
 namespace verbshare::launcher {
 
-const char* const kHelp = R"(Uses the container's lease on mlx5 devices.
+const char* help_text() {
+    return R"(Uses the container's lease on mlx5 devices.
 
 Usage: verbshare exec [--processes N] [--report [--json]] -- CMD [ARG...]
        verbshare info [--json]
@@ -30,6 +31,7 @@ Environment:
   VERBSHARE_GRANTS       where the grants are [/run/verbshare/grants]
   VERBSHARE_TIMEOUT_MS   how long to wait for the node's agent [30000]
 )";
+}
 
 namespace {
 

@@ -24,6 +24,6 @@ struct Arguments {
 // `words` follow the program's name.
 Result<Arguments> parse_arguments(std::span<char*> words);
 
-extern const char* const kHelp;
+const char* help_text();
 
 }  // namespace verbshare::launcher

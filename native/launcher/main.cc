@@ -32,7 +32,7 @@ Result<int> perform(const Arguments& arguments) {
             puts("verbshare " VERBSHARE_VERSION);
             break;
         case Action::kHelp:
-            fputs(kHelp, stdout);
+            fputs(help_text(), stdout);
             break;
     }
     return 0;

@@ -120,7 +120,7 @@ bool pins_past_limit(const verbshare_device& device) {
     const rlimit none{0, limit.rlim_max};
     if (setrlimit(RLIMIT_MEMLOCK, &none) != 0) return false;
     char byte = 0;
-    const Verb<ibv_mr> mr(ibv_reg_mr(device.pd, &byte, 1, IBV_ACCESS_LOCAL_WRITE), ibv_dereg_mr);
+    const Verb<ibv_mr> mr(ibv_reg_mr(device.pd, &byte, 1, kWritable), ibv_dereg_mr);
     setrlimit(RLIMIT_MEMLOCK, &limit);
     return mr != nullptr;
 }

@@ -141,7 +141,9 @@ TEST(ConfigRefusal, PoolsWhoseResourcesWouldShareAName) {
     EXPECT_TRUE(refused("pools: [" + numbered + ", {resourceName: a-0}]", "collides"));
     EXPECT_TRUE(refused("pools: [{resourceName: a-12}, " + numbered + "]", "collides"));
     for (const std::string other : {"a-01", "a-x", "a-0, placement: perDevice"}) {
-        EXPECT_EQ(errors_of("pools: [" + numbered + ", {resourceName: " + other + "}]"), Words{});
+        std::string pools = "pools: [" + numbered;
+        pools.append(", {resourceName: ").append(other).append("}]");
+        EXPECT_EQ(errors_of(pools), Words{});
     }
 }
 
