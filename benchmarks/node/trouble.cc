@@ -85,10 +85,10 @@ void measure_event(const std::string& what, const std::string& fault, const std:
         std::this_thread::sleep_for(quick ? 0ms : 200ms);
         const auto began = Clock::now();
         node.simulator().fault("0000:00:10.0", event);
-        const test::Advertised seen = must(node.kubelet.await(kTd, [&](const auto& now) {
+        must(node.kubelet.await(kTd, [&](const auto& now) {
             return now.healthy().size() == (healthy ? now.ids().size() : 0);
         }));
-        return microseconds(seen.listed_at - began);
+        return microseconds(Clock::now() - began);
     };
     Samples times;
     for (int repeat = 0; repeat < (quick ? 1 : 11); ++repeat) {

@@ -100,7 +100,7 @@ TEST(Launcher, HasHelpAndAVersion) {
     for (const Command& words : {Command{"--help"}, {"exec", "-h"}, {"doctor", "--help"}}) {
         const Outcome help = launch(words);
         EXPECT_EQ(help.status, 0);
-        EXPECT_EQ(help.output, launcher::kHelp);
+        EXPECT_EQ(help.output, launcher::help_text());
     }
     EXPECT_EQ(launch({"--version"}).output, "verbshare " VERBSHARE_VERSION "\n");
 }
