@@ -32,3 +32,6 @@ endfunction()
 fuzz_target(config verbshare_config)
 fuzz_target(pod_protocol verbshare_wire)
 fuzz_target(state_files state_readers ZLIB::ZLIB)
+
+add_test(NAME fuzz COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run)
+set_tests_properties(fuzz PROPERTIES LABELS fuzz SKIP_RETURN_CODE 77 TIMEOUT 3600)
