@@ -56,6 +56,9 @@ size_t lines_from_verbshare(const std::string& output) {
 }
 
 TEST_F(Exec, DebiansToolsRunBetweenTwoLeasesOnADrainedNic) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    GTEST_SKIP() << "these programs lack the runtime that the sanitized preload needs";
+#endif
     const Environment server_pod = node->new_container(1);
     const Environment client_pod = node->new_container(2);
     // Held, as by a pod's main process, so that no page is on the move while the NIC is drained.

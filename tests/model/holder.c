@@ -26,7 +26,10 @@ static size_t mark_of(struct ibv_pd* pd, size_t own) {
         return length;
     }
     static char memory[1 << 16];
-    need(own <= sizeof memory && ibv_reg_mr(pd, memory, own, 0) != NULL, "mark the context");
+    need(own <= sizeof memory, "make so long a mark");
+    struct ibv_mr* mark = ibv_reg_mr(pd, memory, own, 0);
+    need(mark != NULL, "mark the context");
+    ibv_unimport_mr(mark); /* which leaves it in the context */
     return own;
 }
 
