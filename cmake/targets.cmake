@@ -29,6 +29,11 @@ if(VERBSHARE_SANITIZE)
                         -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${VERBSHARE_SANITIZE})
 endif()
+if(VERBSHARE_SANITIZE STREQUAL thread)
+    # That macro gives protobuf's maps another layout than they have in the system's library.
+    add_compile_options(-O1 -U__SANITIZE_THREAD__)
+    add_compile_definitions(_GLIBCXX_TSAN=1 VERBSHARE_TSAN)
+endif()
 
 # Marks code that runs in a pod, where there may be no C++ runtime. It may use the header-only parts
 # of the standard library (span, array, optional, string_view), but nothing that allocates or throws.

@@ -56,7 +56,7 @@ size_t lines_from_verbshare(const std::string& output) {
 }
 
 TEST_F(Exec, DebiansToolsRunBetweenTwoLeasesOnADrainedNic) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(__SANITIZE_ADDRESS__) || defined(VERBSHARE_TSAN)
     GTEST_SKIP() << "these programs lack the runtime that the sanitized preload needs";
 #endif
     const Environment server_pod = node->new_container(1);

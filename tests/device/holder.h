@@ -164,9 +164,21 @@ inline bool moves_data(const Lease& lease, ibv_pd* pd, uint32_t device = 0) {
            text_of(target) == "some bytes";
 }
 
+// AddressSanitizer does not hold its allocator's lock across a fork, and a new thread takes it.
+inline void let_threads_settle() {
+#ifdef __SANITIZE_ADDRESS__
+    const auto is_settled = [](const std::string& task) {
+        const auto status = read_file("/proc/self/task/" + task + "/stat", 4096);
+        return std::stoi(task) == gettid() || !status || status->find(") S ") != std::string::npos;
+    };
+    eventually([&] { return std::ranges::all_of(list_directory("/proc/self/task"), is_settled); });
+#endif
+}
+
 // Runs `body` in a forked child, which fails if the body throws or an expectation of its own fails.
 template <typename Body>
 pid_t start_child(Body body) {
+    let_threads_settle();
     fflush(nullptr);
     const pid_t pid = fork();
     if (pid != 0) return pid;

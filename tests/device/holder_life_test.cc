@@ -53,7 +53,7 @@ TEST_F(Holders, AForkedChildReleasesAnInheritedLeaseThatHasQueues) {
 }
 
 TEST_F(Holders, AChildForkedWhileOtherThreadsAreInTheLibraryCanUseIt) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(__SANITIZE_ADDRESS__) || defined(VERBSHARE_TSAN)
     GTEST_SKIP() << "the child would inherit the sanitizer's own locks";
 #endif
     const Environment container = node->new_container(4);

@@ -1,4 +1,8 @@
 // A holder through restarts of the agent and resets of the device.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 #include <poll.h>
 
 #include "tests/device/holder.h"
@@ -88,6 +92,9 @@ bool reports_fatal_event(ibv_context* context) {
 }
 
 TEST_F(ScarceResets, AHolderLearnsOfACrashReleasesEverythingAndOpensAFreshLease) {
+#ifdef __SANITIZE_ADDRESS__
+    const __lsan::ScopedDisabler libmlx5_keeps_what_a_dead_device_will_not_destroy;
+#endif
     const Environment container = node->new_container(2, 1);
     Process hello({program("verbshare-hello"), "--threads", "1", "--hold"}, container);
     ASSERT_TRUE(hello.says("holding")) << hello.output();

@@ -57,7 +57,7 @@ TEST_F(Programs, PagesAreLentUnderDlopenAndAfterDlclose) {
 class FailingEachStep : public HolderTest {
 protected:
     void SetUp() override {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(__SANITIZE_ADDRESS__) || defined(VERBSHARE_TSAN)
         GTEST_SKIP() << "the sanitizer and the injector would both replace malloc";
 #endif
         HolderTest::SetUp();
