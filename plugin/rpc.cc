@@ -6,6 +6,7 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -21,8 +22,13 @@ constexpr int kMaxMessageSize = 8 << 20;
 // What to do when an operation completes. The queue's thread runs and deletes it.
 using Step = std::function<void(bool ok)>;
 
+// The queue orders a step after its making, but ThreadSanitizer cannot see into the system's gRPC.
+std::atomic<uint64_t> steps_made;
+
 void* then(Step step) {
-    return new Step(std::move(step));
+    auto* made = new Step(std::move(step));
+    steps_made.fetch_add(1, std::memory_order_release);
+    return made;
 }
 
 grpc::ByteBuffer to_buffer(const std::string& bytes) {
@@ -231,6 +237,7 @@ private:
         void* tag = nullptr;
         bool ok = false;
         while (queue_->Next(&tag, &ok)) {
+            steps_made.load(std::memory_order_acquire);
             const std::unique_ptr<Step> step(static_cast<Step*>(tag));
             (*step)(ok);
         }
