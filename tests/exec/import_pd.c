@@ -9,6 +9,8 @@
 int main(void) {
     struct ibv_device** devices = ibv_get_device_list(NULL);
     struct ibv_context* context = devices && *devices ? ibv_open_device(*devices) : NULL;
+    if (!context) return 2;
+    ibv_free_device_list(devices);
     struct verbshare_lease* lease;
     const struct verbshare_device* device;
     struct ibv_pd* pd;
@@ -21,6 +23,7 @@ int main(void) {
         verbshare_alloc_buffer(device, 16, VERBSHARE_BUFFER_REMOTE_WRITE, &to) != 0 ||
         loopback_open(&queue, pd) != 0) {
         printf("failed: %s\n", verbshare_last_error());
+        ibv_close_device(context);
         return 1;
     }
     memcpy(from->addr, "it arrived", 11);
@@ -28,7 +31,6 @@ int main(void) {
     loopback_transfer(&queue, IBV_WR_RDMA_WRITE, source, to->iova, to->rkey);
     puts(to->addr);
     loopback_close(&queue);
-    ibv_free_device_list(devices);
     return verbshare_unimport_pd(lease, pd) != 0 || ibv_close_device(context) != 0 ||
            verbshare_free_buffer(from) != 0 || verbshare_free_buffer(to) != 0 ||
            verbshare_close(lease) != 0;
