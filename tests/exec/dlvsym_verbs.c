@@ -1,5 +1,5 @@
 /* Finds verbs as NCCL does, so that no preloaded verb could be seen. Opens the first device, makes
- * a CQ, and prints the device's name. */
+ * a CQ, and prints the device's name. It frees nothing, so it skips any leak check at exit. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
@@ -16,10 +16,10 @@ int main(void) {
     /* A CQ needs a doorbell page, which a drained NIC has only for a lease. */
     if (!context || !FIND(ibv_create_cq)(context, 1, NULL, NULL, 0)) {
         perror("dlvsym-verbs");
-        return 1;
+        _Exit(1);
     }
     puts(context->device->name);
     FIND(ibv_free_device_list)(devices);
     fflush(stdout);
-    _Exit(0); /* with no leak check of the context and the CQ */
+    _Exit(0);
 }
