@@ -1,5 +1,5 @@
 // record-state FOLDER writes FOLDER/state as this release would leave it, from FOLDER/config.yaml:
-// two devices of which the second is paused, and one container's grants on the first.
+// two devices of which the second is paused, and a started container's grants on the first.
 #include <iostream>
 
 #include "plugin/grant_writer.h"
@@ -31,6 +31,7 @@ void record(const Path& folder) {
         grant.set_pod_files(inventory.pod_files());
         grant.mutable_units()->Assign(units.begin(), units.end());
         must(writer->write(grant));
+        must(node.start(units));
     }
     node.agent().stop(SIGTERM);
 

@@ -115,6 +115,16 @@ TEST_P(Release, AgentKeepsTheUnitsThePauseAndTheGrants) {
     EXPECT_THAT(list_directory(node_.state().set_aside()), IsEmpty());
 }
 
+TEST_P(Release, TheSavedStartsAreRead) {
+    for (const Path& grant : grants_) {
+        pb::GrantRecord record;
+        pb::GrantStart start;
+        must(read_state(grant / kGrantRecordFile, record));
+        must(read_state(grant / kGrantStartFile, start));
+        EXPECT_EQ(start.youngest_unix_nanos(), record.allocated_unix_nanos());
+    }
+}
+
 TEST_P(Release, OldClientOpensALeaseAndHandsItBackForTodaysLibraryToJoin) {
     node_.start_agent();
     Process old(client(), node_.environment());
