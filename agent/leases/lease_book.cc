@@ -212,7 +212,11 @@ void LeaseBook::drain(Entry& lease) {
             refill(next);
         });
     }
-    if (was_open) nic_.discard(std::move(lease.contents.context));
+    if (was_open && lease.contents.context) {
+        // The witness fires early in the context's teardown.
+        lease.has_ended = [closed = nic_.discard(std::move(lease.contents.context)),
+                           ended = std::move(lease.has_ended)] { return closed() && ended(); };
+    }
     lease.contents = {};
     lease.table.reset();
     refill(goal);

@@ -34,8 +34,11 @@ public:
     virtual ~Nic() = default;
     virtual Result<ContextPtr> create_context() = 0;
     // Drops a context that a pod has used, at once or soon. Its end frees all that the pod
-    // registered, which can take many seconds.
-    virtual void discard(ContextPtr context) { context.reset(); }
+    // registered, which can take many seconds. The result says whether that is over.
+    virtual Context::Witness discard(ContextPtr context) {
+        context.reset();
+        return [] { return true; };
+    }
 };
 
 // Whether an allocation failed because the device has none left.

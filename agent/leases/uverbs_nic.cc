@@ -78,8 +78,13 @@ Result<ContextPtr> UverbsNic::create_context() {
     return create_context_at(node_);
 }
 
-void UverbsNic::discard(ContextPtr context) {
-    if (context) closer_.post([dropped_with_the_job = std::move(context)] {});
+Context::Witness UverbsNic::discard(ContextPtr context) {
+    const auto closed = std::make_shared<std::atomic<bool>>(false);
+    closer_.post([context = std::move(context), closed]() mutable {
+        context.reset();
+        *closed = true;
+    });
+    return [closed] { return closed->load(); };
 }
 
 Result<ContextPtr> UverbsNic::create_context_at(const Path& node) {

@@ -22,7 +22,7 @@ public:
     void set_node(Path node) { node_ = std::move(node); }
 
     Result<ContextPtr> create_context() override;
-    void discard(ContextPtr context) override;
+    Context::Witness discard(ContextPtr context) override;
     // A subfunction's pages are a slice of its parent's BAR, whose size only the parent knows: give
     // the parent's node for one, and `bar_bytes` for any other function.
     Result<Survey> survey(uint64_t bar_bytes, const Path& parent_node);
