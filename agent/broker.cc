@@ -7,12 +7,6 @@
 namespace verbshare {
 namespace {
 
-void give_up(const std::vector<Credential>& credentials, const std::string& address) {
-    for (const Credential& credential : credentials) {
-        if (credential.grant->share_on(address) != nullptr) remove_holds(credential, address);
-    }
-}
-
 Result<Handout> open_within_budget(LeaseBook& book, const Claim& claim, const PodRequest& request,
                                    bool may_create) {
     const bool must_wait = may_create && request.budget->is_spent();
@@ -36,7 +30,7 @@ Step hand_back_step(const PodRequest& request, const std::string& address, int c
         auto adopted =
             context ? state.book.hand_back(claim, *context, *table, table_fd) : context.error();
         // A reset that the holder had not yet noticed.
-        if (adopted.code() == EIO) give_up(request.credentials, address);
+        if (adopted.code() == EIO) give_up_holds(request.credentials, address);
         if (!adopted && adopted.code() != EIO) return adopted.error();
         return Handout{};
     };
@@ -110,7 +104,7 @@ Ticket Broker::hand_back(const PodRequest& request, Answer answer) {
         steps.push_back(hand_back_step(request, address, context_fd, table_fd, std::move(*table)));
     }
     for (const std::string& address : missing) {
-        give_up(request.credentials, address);
+        give_up_holds(request.credentials, address);
     }
     // The agent may have only just started, and not have found its devices yet.
     const auto timeout =

@@ -39,6 +39,12 @@ void remove_holds(const Credential& credential, std::string_view address) {
     set_lock(credential.fd, F_UNLCK, first_byte(*credential.grant, address), kBytesPerDevice);
 }
 
+void give_up_holds(const std::vector<Credential>& credentials, std::string_view address) {
+    for (const Credential& credential : credentials) {
+        if (credential.grant->share_on(address) != nullptr) remove_holds(credential, address);
+    }
+}
+
 bool is_held(const Grant& grant, std::string_view address, uint64_t lease_id) {
     const off_t byte = first_byte(grant, address) + static_cast<off_t>(lease_id);
     return !locked_ranges(grant.record.get(), {byte, byte + 1}, 1).empty();

@@ -26,6 +26,8 @@ struct Credential {
 
 Result<> place_hold(const Credential& credential, std::string_view address, uint64_t lease_id);
 void remove_holds(const Credential& credential, std::string_view address);
+// The same for each of these. Only here may a grant have no unit at `address`.
+void give_up_holds(const std::vector<Credential>& credentials, std::string_view address);
 
 bool is_held(const Grant& grant, std::string_view address, uint64_t lease_id);
 // On any device.

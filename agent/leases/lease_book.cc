@@ -92,9 +92,7 @@ void LeaseBook::release(const GrantPtr& grant) {
 Result<Handout> LeaseBook::open(const Claim& claim, const std::vector<Credential>& credentials,
                                 bool may_create) {
     // An opener has no lease through these fds. An agent that died before it answered left a hold.
-    for (const Credential& credential : credentials) {
-        if (credential.grant->share_on(label_.address)) remove_holds(credential, label_.address);
-    }
+    give_up_holds(credentials, label_.address);
     drain_abandoned(claim.units);
     auto found = find_open(claim);
     if (!found) return found.error();
@@ -194,7 +192,7 @@ void LeaseBook::forget_ended() {
 
 void LeaseBook::drain(Entry& lease) {
     const bool was_open = lease.state == LeaseState::kOpen;
-    const Amount missing_before = shortfall();
+    const Amount missing_before = was_open ? shortfall() : Amount{};
     // A lease that was never handed back has no witness. Only the stock shows when it has gone.
     if (was_open && !lease.has_ended) {
         lease.has_ended = [this, deadline = std::chrono::steady_clock::now() + kTeardown] {
