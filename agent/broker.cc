@@ -12,7 +12,8 @@ Result<Handout> open_within_budget(LeaseBook& book, const Claim& claim, const Po
     const bool must_wait = may_create && request.budget->is_spent();
     auto handout = book.open(claim, request.credentials, may_create && !must_wait);
     if (handout.code() == ESTALE && must_wait) {
-        return fail(EAGAIN, "this container opens and closes its lease too often; keep it open");
+        return fail(EAGAIN, "this container opens and closes its lease too often")
+            .with_fix("keep it open");
     }
     // Any other failure may have come after the lease was made.
     const bool worked =
@@ -46,7 +47,8 @@ Ticket Broker::prepare(const std::vector<GrantPtr>& grants, std::chrono::millise
         const auto plan = [this, grants, claim = claim_on(address, grants)]() -> Attempt {
             return [claim, current = are_current(grants)](DeviceState& state) -> Result<Handout> {
                 if (!current)
-                    return fail(ESTALE, "these units went to a later pod; recreate the pod");
+                    return fail(ESTALE, "these units went to a later pod")
+                        .with_fix("recreate the pod");
                 if (auto ready = state.book.prepare(claim); !ready) return ready.error();
                 return Handout{};
             };

@@ -21,8 +21,8 @@ public:
         constexpr std::chrono::seconds kOvertime{DeviceThread::kHungAfterSeconds + 2};
         deadline_ = Clock::now() + timeout;
         timer_ = loop_.after(timeout + kOvertime, [this] {
-            finish(fail(ETIMEDOUT,
-                        "the device is still at work on the lease; see verbsharectl doctor"));
+            finish(fail(ETIMEDOUT, "the device is still at work on the lease")
+                       .with_fix("see verbsharectl doctor"));
         });
         for (size_t index = 0; index < parts_.size(); ++index) {
             schedule(index, 0ms);
@@ -47,8 +47,8 @@ private:
         if (!devices_.scanned()) return take(index, fail(EAGAIN, "the agent is still starting"));
         Device* device = devices_.find(address);
         if (device == nullptr) {
-            return take(index, fail(ENODEV, "there is no device ", address,
-                                    "; see verbsharectl devices, or recreate the pod"));
+            return take(index, fail(ENODEV, "there is no device ", address)
+                                   .with_fix("see verbsharectl devices, or recreate the pod"));
         }
         if (device->thread().hung()) return take(index, fail(EAGAIN, "the device is busy"));
         watch_for_hang(index);

@@ -18,8 +18,8 @@ Result<Fd> lock_state_dir(const StateDir& state) {
     if (!lock) return lock;
     if (flock(lock->get(), LOCK_EX | LOCK_NB) == 0) return lock;
     if (errno != EWOULDBLOCK) return fail_errno("cannot lock ", state.lock());
-    return fail(EBUSY, "another agent is running on ", state.root,
-                "; stop it, or pass another --state-dir");
+    return fail(EBUSY, "another agent is running on ", state.root)
+        .with_fix("stop it, or pass another --state-dir");
 }
 
 Result<> drop_capabilities() {

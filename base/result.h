@@ -10,16 +10,37 @@
 
 namespace verbshare {
 
-// A failure: a positive errno, and a sentence that names the cause and, where there is one, the
-// fix. It never allocates, so code that runs in a pod can make one when memory is short.
+// A failure: a positive errno, its cause and, where there is one, the fix. It never allocates, so
+// code that runs in a pod can make one when memory is short.
 struct Error {
     int code;
-    Text<767> message;
+    Text<767> message;  // for people: "<cause>; <fix>"
+    size_t fix_size = 0;
 
-    // The same failure, as "<parts>: <message>".
+    std::string_view cause() const {
+        return {message.c_str(), message.view().size() - (fix_size > 0 ? fix_size + 2 : 0)};
+    }
+    std::string_view fix() const {
+        return {message.c_str() + message.view().size() - fix_size, fix_size};
+    }
+
+    // The same failure with this fix, in place of any that it had.
+    template <typename... Parts>
+    Error with_fix(const Parts&... parts) const {
+        const Text<383> advice(parts...);
+        if (advice.view().empty()) return {code, Text<767>(cause())};
+        // A long cause is cut, so that the fix is kept.
+        const size_t kept = std::min(cause().size(), 765 - advice.view().size());
+        return {code, Text<767>(std::string_view(message.c_str(), kept), "; ", advice),
+                advice.view().size()};
+    }
+
+    Error with_code(int other) const { return {other, message, fix_size}; }
+
+    // The same failure, as "<parts>: <cause>".
     template <typename... Parts>
     Error within(const Parts&... parts) const {
-        return {code, Text<767>(parts..., ": ", message)};
+        return Error{code, Text<767>(parts..., ": ", cause())}.with_fix(fix());
     }
 };
 

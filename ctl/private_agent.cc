@@ -22,7 +22,7 @@ Result<Path> make_temporary_directory() {
     // The command may change user, so others must be able to pass through.
     if (mkdtemp(name.data()) == nullptr || chmod(name.c_str(), 0711) != 0) {
         const Error error = fail_errno("cannot make a directory in ", parent);
-        return fail(error.code, error.message, "; set TMPDIR to one that can be written");
+        return error.with_fix("set TMPDIR to one that can be written");
     }
     return Path(name);
 }

@@ -40,7 +40,7 @@ Result<pb::Status> wait_until_ready(const StateDir& state, const PrivateAgent* o
         if (const auto failure = own != nullptr ? own->failure() : std::nullopt) return *failure;
         std::this_thread::sleep_for(pause);
     }
-    return fail(ETIME, "the agent has not finished trying its devices; see dmesg");
+    return fail(ETIME, "the agent has not finished trying its devices").with_fix("see dmesg");
 }
 
 // What may stand between a run and its units, each with its fix.

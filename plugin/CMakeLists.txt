@@ -1,7 +1,7 @@
 # All that can be tested without gRPC.
 add_library(verbshare_plugin STATIC
     admissions.cc agent_connection.cc agent_link.cc catalog.cc exposition.cc grant_writer.cc
-    http_server.cc metrics.cc owners.cc placement.cc)
+    http_server.cc metrics.cc owners.cc)
 target_link_libraries(verbshare_plugin PUBLIC verbshare_proto verbshare_kubelet_proto)
 
 add_executable(verbshare-plugin

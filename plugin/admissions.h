@@ -7,7 +7,7 @@
 
 #include "base/host/event_loop.h"
 #include "plugin/owners.h"
-#include "plugin/placement.h"
+#include "proto/placement.h"
 
 namespace verbshare::plugin {
 

@@ -10,8 +10,8 @@ Result<std::unique_ptr<AgentConnection>> AgentConnection::connect(EventLoop& loo
                                                                   ReplyHandler handler) {
     auto socket = connect_unix(state.control_socket().c_str(), SOCK_STREAM | SOCK_NONBLOCK);
     if (socket.code() == ENOENT || socket.code() == ECONNREFUSED) {
-        return fail(ECONNREFUSED, "no agent runs on ", state.root,
-                    "; see the log of verbshare-agent on this node");
+        return fail(ECONNREFUSED, "no agent runs on ", state.root)
+            .with_fix("see the log of verbshare-agent on this node");
     }
     if (!socket) return socket.error();
     return std::unique_ptr<AgentConnection>(
@@ -44,7 +44,7 @@ void AgentConnection::read_some() {
     std::array<char, 16384> block;
     const ssize_t count = recv(socket_.get(), block.data(), block.size(), 0);
     if (count < 0 && errno == EAGAIN) return;
-    if (count <= 0) return deliver(fail(ECONNRESET, "the agent went away; see its log"));
+    if (count <= 0) return deliver(fail(ECONNRESET, "the agent went away").with_fix("see its log"));
     received_.append(block.data(), count);
     pb::Reply reply;
     const auto whole = take_frame(received_, reply);
@@ -74,7 +74,7 @@ void ask_agent(EventLoop& loop, const StateDir& state, const pb::Request& reques
     if (!connection) return loop.post([finish, error = connection.error()] { finish(error); });
     pending->connection = std::move(*connection);
     pending->timer = loop.after(timeout, [finish] {
-        finish(fail(ETIME, "the agent did not answer in time; see its log"));
+        finish(fail(ETIME, "the agent did not answer in time").with_fix("see its log"));
     });
     pending->connection->send(request);
 }

@@ -29,7 +29,8 @@ Result<> check_resource(const pb::Resource& resource) {
         return fail(EINVAL, "the name does not look like rdma/mlx5-td");
     }
     if (!pb::UnitKind_IsValid(resource.kind())) {
-        return fail(EINVAL, "its kind of unit is unknown; run the plugin of the agent's release");
+        return fail(EINVAL, "its kind of unit is unknown")
+            .with_fix("run the plugin of the agent's release");
     }
     std::set<std::string_view> addresses;
     for (const pb::Offer& offer : resource.offers()) {
@@ -144,13 +145,14 @@ Result<std::vector<Unit>> parse_units(const Ids& ids) {
         }
     }
     if (const auto repeated = std::ranges::adjacent_find(units); repeated != units.end()) {
-        return fail(EINVAL, "device ID ", unit_id(*repeated), " is repeated; name each unit once");
+        return fail(EINVAL, "device ID ", unit_id(*repeated), " is repeated")
+            .with_fix("name each unit once");
     }
     return units;
 }
 
 Error no_units() {
-    return fail(EINVAL, "the request names no device ID; name at least one");
+    return fail(EINVAL, "the request names no device ID").with_fix("name at least one");
 }
 
 Result<std::vector<Unit>> parse_listed_units(const Ids& ids, const pb::Resource& resource) {
@@ -161,7 +163,8 @@ Result<std::vector<Unit>> parse_listed_units(const Ids& ids, const pb::Resource&
         const pb::Offer* offer = find_offer(resource, unit.address);
         if (offer == nullptr || unit.kind != resource.kind() || unit.index >= offer->units()) {
             return fail(EINVAL, "unknown device ID ", unit_id(unit), ": ", resource.name(),
-                        " does not list it; if its pool has just shrunk, recreate the pod");
+                        " does not list it")
+                .with_fix("if its pool has just shrunk, recreate the pod");
         }
     }
     return units;

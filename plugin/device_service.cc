@@ -22,7 +22,8 @@ std::string_view method_of(const RpcCall& call) {
 }  // namespace
 
 Error no_longer_offered(const std::string& resource) {
-    return fail(ENOENT, resource, " is no longer offered on this node; see verbsharectl status");
+    return fail(ENOENT, resource, " is no longer offered on this node")
+        .with_fix("see verbsharectl status");
 }
 
 DeviceService::DeviceService(EventLoop& loop, StateDir state, GrantWriter& grants, PodLister& pods,
@@ -55,7 +56,8 @@ void DeviceService::handle(const Call& call) {
             count(*call, true);
         });
     }
-    call->refuse(fail(ENOSYS, "no such method; this socket speaks device plugin API v1beta1"));
+    call->refuse(
+        fail(ENOSYS, "no such method").with_fix("this socket speaks device plugin API v1beta1"));
 }
 
 void DeviceService::allocate(const Call& call) {

@@ -69,8 +69,8 @@ void Endpoint::try_register() {
     auto kubelet = connect_unix((socket_path_.parent_path() / kKubeletSocket).c_str(),
                                 SOCK_STREAM | SOCK_NONBLOCK);
     if (!kubelet) {
-        return retry(fail(kubelet.code(), kubelet.error().message,
-                          "; start the kubelet, or pass its --device-plugin-dir"));
+        return retry(
+            kubelet.error().with_fix("start the kubelet, or pass its --device-plugin-dir"));
     }
     if (auto listening = listen(); !listening) return retry(listening.error());
 
@@ -93,7 +93,8 @@ void Endpoint::on_answer(const Result<std::string>& answer) {
     // Its stream has already come and gone.
     if (retry_) return retry(fail(ECONNRESET, "the kubelet stopped watching"));
     retry_ = loop_.after(kWatchTimeout, [this] {
-        retry(fail(ETIME, "the kubelet took the registration but does not watch; see its log"));
+        retry(fail(ETIME, "the kubelet took the registration but does not watch")
+                  .with_fix("see its log"));
     });
 }
 

@@ -37,8 +37,8 @@ Result<std::unique_ptr<GrantWriter>> GrantWriter::open(const StateDir& state) {
     if (!lock) return lock.error();
     if (flock(lock->get(), LOCK_EX | LOCK_NB) != 0) {
         if (errno != EWOULDBLOCK) return fail_errno("cannot lock ", state.drafts());
-        return fail(EBUSY, "another plugin runs on ", state.root,
-                    "; stop it, or choose another --state-dir");
+        return fail(EBUSY, "another plugin runs on ", state.root)
+            .with_fix("stop it, or choose another --state-dir");
     }
     clear_directory(state.drafts());
     return std::unique_ptr<GrantWriter>(
@@ -63,9 +63,9 @@ Result<Path> GrantWriter::write(pb::GrantRecord record) {
     if (grant) return grant;
     const bool full = grant.code() == ENOSPC || grant.code() == EDQUOT;
     return fail(grant.code(), "cannot write a grant in ", grants_, ": ",
-                describe_errno(grant.code()),
-                full ? "; free some space on that file system" : "; check the state directory",
-                ", then recreate the pod");
+                describe_errno(grant.code()))
+        .with_fix(full ? "free some space on that file system" : "check the state directory",
+                  ", then recreate the pod");
 }
 
 int64_t GrantWriter::now_unix_nanos() {

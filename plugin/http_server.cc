@@ -78,8 +78,8 @@ Result<HostAndPort> parse_address(std::string_view address) {
             return HostAndPort{std::string(host), std::string(port)};
         }
     }
-    return fail(EINVAL, "'", address, "' is not HOST:PORT; write 127.0.0.1:9477, [::1]:9477, or ",
-                ":9477 for every address");
+    return fail(EINVAL, "'", address, "' is not HOST:PORT")
+        .with_fix("write 127.0.0.1:9477, [::1]:9477, or ", ":9477 for every address");
 }
 
 std::shared_ptr<const HttpResponse> text_response(int status, const std::string& line) {

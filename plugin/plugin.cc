@@ -44,7 +44,7 @@ Result<> Plugin::start() {
     auto http = HttpServer::listen(
         loop_, options_.metrics_address,
         [this](std::string_view path, const auto& respond) { monitor_.handle(path, respond); });
-    if (!http) return fail(http.code(), http.error().message, "; choose another --metrics-address");
+    if (!http) return http.error().with_fix("choose another --metrics-address");
     http_ = std::move(*http);
 
     // No call can come before an endpoint listens.
@@ -70,8 +70,7 @@ Result<> Plugin::watch_directories() {
                           IN_MOVE_SELF | IN_ONLYDIR;
     const auto kubelet = inotify_->add(options_.device_plugin_dir, mask & ~IN_CLOSE_WRITE);
     if (!kubelet) {
-        return fail(kubelet.code(), kubelet.error().message,
-                    "; pass the kubelet's directory as --device-plugin-dir");
+        return kubelet.error().with_fix("pass the kubelet's directory as --device-plugin-dir");
     }
     const auto state = inotify_->add(options_.state.root, mask);
     if (!state) return state.error();
@@ -129,7 +128,7 @@ void Plugin::look_for_removal() {
 
 // In a container, only a restart mounts its successor.
 void Plugin::stop_without(const Path& directory) {
-    outcome_ = fail(ENOENT, directory, " was removed; start the plugin again");
+    outcome_ = fail(ENOENT, directory, " was removed").with_fix("start the plugin again");
     loop_.stop();
 }
 

@@ -80,8 +80,8 @@ public:
             request.ParseFromArray(bytes.begin(), static_cast<int>(bytes.size()))) {
             return {};
         }
-        return fail(EINVAL,
-                    "the request is malformed; this socket speaks device plugin API v1beta1");
+        return fail(EINVAL, "the request is malformed")
+            .with_fix("this socket speaks device plugin API v1beta1");
     }
 
     Clock::duration time_left(Clock::duration limit) const override {
@@ -187,7 +187,7 @@ public:
         builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
         queue_ = builder.AddCompletionQueue();
         server_ = builder.BuildAndStart();
-        if (!server_) return fail(EIO, "cannot start gRPC; its own message is above");
+        if (!server_) return fail(EIO, "cannot start gRPC").with_fix("its own message is above");
         await_call();
         std::thread([this] { run_steps(); }).detach();
         return {};

@@ -15,14 +15,15 @@ Result<> wait_for(int socket, short events, Deadline deadline) {
     while (true) {
         const auto left =
             std::chrono::ceil<std::chrono::milliseconds>(deadline - Deadline::clock::now());
-        if (left.count() <= 0) return fail(ETIME, "the agent did not answer in time; see its log");
+        if (left.count() <= 0)
+            return fail(ETIME, "the agent did not answer in time").with_fix("see its log");
         pollfd waited{socket, events};
         if (poll(&waited, 1, static_cast<int>(left.count())) > 0) return {};
     }
 }
 
 Error agent_gone() {
-    return fail(ECONNRESET, "the agent went away before it answered; see its log");
+    return fail(ECONNRESET, "the agent went away before it answered").with_fix("see its log");
 }
 
 }  // namespace
@@ -44,7 +45,7 @@ Result<bool> take_frame(std::string& buffer, google::protobuf::MessageLite& mess
     }
     if (buffer.size() < sizeof size + size) return false;
     if (!message.ParseFromArray(buffer.data() + sizeof size, static_cast<int>(size))) {
-        return fail(EPROTO, "the control message is malformed; use verbsharectl");
+        return fail(EPROTO, "the control message is malformed").with_fix("use verbsharectl");
     }
     buffer.erase(0, sizeof size + size);
     return true;
@@ -54,11 +55,11 @@ Result<ControlClient> ControlClient::connect(const StateDir& state) {
     auto socket = connect_unix(state.control_socket().c_str(), SOCK_STREAM | SOCK_NONBLOCK);
     if (socket) return ControlClient(std::move(*socket));
     if (socket.code() == ENOENT || socket.code() == ECONNREFUSED) {
-        return fail(ECONNREFUSED, "no agent runs on ", state.root,
-                    "; start verbshare-agent, or pass its --state-dir");
+        return fail(ECONNREFUSED, "no agent runs on ", state.root)
+            .with_fix("start verbshare-agent, or pass its --state-dir");
     }
     if (socket.code() == EACCES) {
-        return fail(EACCES, socket.error().message, "; run this as the agent's user");
+        return socket.error().with_code(EACCES).with_fix("run this as the agent's user");
     }
     return socket.error();
 }

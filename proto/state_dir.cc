@@ -3,6 +3,7 @@
 #include <endian.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cstring>
 
 namespace verbshare {
@@ -21,30 +22,57 @@ uint32_t checksum_of(std::string_view bytes) {
     return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
+bool is_random_name(const std::string& name) {
+    return name.size() == 32 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
+// Whether verbshare could have made this entry of the state directory, and all that is in it.
+bool is_ours(const StateDir& state, const Path& path) {
+    if (path == state.inventory()) {
+        const auto bytes = read_file(path, kMaxStateFileSize);
+        return bytes && bytes->starts_with(std::string_view(kMagic.data(), kMagic.size()));
+    }
+    if (path == state.grants() || path == state.drafts() || path == state.over() ||
+        path == state.runs()) {
+        return std::ranges::all_of(list_directory(path), is_random_name);
+    }
+    return path == state.lock() || path == state.control_socket() || path == state.pod_files() ||
+           path == state.set_aside() || path.filename() == ".inventory.new" ||
+           path.filename() == "lost+found";
+}
+
+// A directory that has been used may have gained strange files, or lost any of its own to a
+// cleaner.
 bool is_free_or_ours(const StateDir& state) {
-    std::vector<std::string> names = list_directory(state.root);
-    std::erase(names, "lost+found");
-    const auto take = [&](const Path& path) { return std::erase(names, path.filename()) > 0; };
-    // grants/ is made first, and the other daemon may be between that and drafts/.
-    return names.empty() || (take(state.grants()) &&
-                             (names.empty() || take(state.drafts()) || take(state.inventory())));
+    const std::vector<std::string> names = list_directory(state.root);
+    const auto has = [&](const Path& path) {
+        return std::ranges::count(names, path.filename().native());
+    };
+    if (has(state.grants()) > 0 && has(state.drafts()) + has(state.inventory()) > 0) return true;
+    return std::ranges::all_of(
+        names, [&](const std::string& name) { return is_ours(state, state.root / name); });
 }
 
 }  // namespace
 
 Result<> StateDir::create() const {
     if (!is_free_or_ours(*this)) {
-        return fail(ENOTEMPTY, root,
-                    " holds other files, and verbshare deletes what it finds in "
-                    "its state directory; choose a new or empty --state-dir");
+        return fail(
+                   ENOTEMPTY, root,
+                   " holds other files, and verbshare deletes what it finds in its state directory")
+            .with_fix("choose a new or empty --state-dir");
     }
     // A grant's name shows in /proc/*/mountinfo, so other users must not pass through grants/. A
     // run's name is a secret, and its command may change user.
-    const std::array<std::pair<Path, mode_t>, 5> directories{
-        {{root, 0711}, {grants(), 0700}, {drafts(), 0700}, {runs(), 0711}, {pod_files(), 0755}}};
+    const std::array<std::pair<Path, mode_t>, 6> directories{{{root, 0711},
+                                                              {grants(), 0700},
+                                                              {drafts(), 0700},
+                                                              {over(), 0700},
+                                                              {runs(), 0711},
+                                                              {pod_files(), 0755}}};
     for (const auto& [path, mode] : directories) {
         if (auto made = make_directory(path, mode); !made) {
-            return fail(made.code(), made.error().message, "; choose another --state-dir");
+            return made.error().with_fix("choose another --state-dir");
         }
     }
     return {};
@@ -65,7 +93,8 @@ Result<> decode_state(std::string_view bytes, google::protobuf::MessageLite& mes
     if (header.magic != kMagic) return fail(EBADMSG, "it is not a verbshare state file");
     if (le32toh(header.format) != kStateFormat) {
         return fail(EBADMSG, "it has format ", le32toh(header.format), " and this release reads ",
-                    kStateFormat, "; run the release that wrote it");
+                    kStateFormat)
+            .with_fix("run the release that wrote it");
     }
     if (le32toh(header.length) != body.size() || le32toh(header.checksum) != checksum_of(body) ||
         !message.ParseFromArray(body.data(), static_cast<int>(body.size()))) {

@@ -24,6 +24,9 @@ struct StateDir {
     // whole, and the agent removes it.
     Path grants() const { return root / "grants"; }
     Path drafts() const { return root / "drafts"; }
+    // over/<grant's name> is an empty file, by which a grant's source says that no container will
+    // start with it again. The agent removes both once nothing holds the grant.
+    Path over() const { return root / "over"; }
     // runs/<random name>/<resource>/ is one grant of `verbsharectl run`.
     Path runs() const { return root / "runs"; }
     // pod-files/<version>/{bin,lib} are mounted into containers.
@@ -40,6 +43,8 @@ struct StateDir {
 inline constexpr const char* kGrantRecordFile = "record";
 // Beside it, once the grant's container has started.
 inline constexpr const char* kGrantStartFile = "start";
+// An empty file, which the agent makes at the grant's first open.
+inline constexpr const char* kGrantOpenedFile = "opened";
 
 // A state file is "VSST", then its format version, length and CRC-32 as little-endian 32-bit
 // numbers, then one message.

@@ -40,7 +40,8 @@ Result<Unit> parse_unit(std::string_view id) {
         }
     }
     const std::string shown = printable(std::string(id.substr(0, kMaxIdLength)));
-    return fail(EINVAL, "'", shown, "' is not a device ID; they look like 0000:3b:00.0-td-17");
+    return fail(EINVAL, "'", shown, "' is not a device ID")
+        .with_fix("they look like 0000:3b:00.0-td-17");
 }
 
 std::string_view short_resource_name(std::string_view resource) {

@@ -10,15 +10,16 @@ Result<Message> parse_header(std::span<const std::byte> bytes) {
     Message message;
     if (bytes.size() < sizeof message || bytes.size() > kMaxMessageSize) {
         return fail(EPROTO, "a message must have ", sizeof message, " to ", kMaxMessageSize,
-                    " bytes; use libverbshare to open a lease");
+                    " bytes")
+            .with_fix("use libverbshare to open a lease");
     }
     memcpy(&message, bytes.data(), sizeof message);
     if (message.magic != kMagic) {
-        return fail(EPROTO, "not a verbshare message; use libverbshare to open a lease");
+        return fail(EPROTO, "not a verbshare message").with_fix("use libverbshare to open a lease");
     }
     if (message.version != kVersion) {
-        return fail(EPROTO, "protocol version ", message.version, " is not ", kVersion,
-                    "; use the node's library in /run/verbshare/lib");
+        return fail(EPROTO, "protocol version ", message.version, " is not ", kVersion)
+            .with_fix("use the node's library in /run/verbshare/lib");
     }
     return message;
 }
@@ -41,8 +42,8 @@ Result<Request> parse_request(std::span<const std::byte> bytes, size_t fd_count)
     if (!request) return request;
     const bool opens = request->kind == RequestKind::kOpen;
     if (!opens && request->kind != RequestKind::kHandBack) {
-        return fail(EPROTO, "unknown request ", static_cast<uint16_t>(request->kind),
-                    "; use the node's library in /run/verbshare/lib");
+        return fail(EPROTO, "unknown request ", static_cast<uint16_t>(request->kind))
+            .with_fix("use the node's library in /run/verbshare/lib");
     }
     if (request->grant_count == 0 || request->grant_count > kMaxGrants) {
         return fail(EPROTO, "a request presents 1 to ", kMaxGrants, " grants, not ",

@@ -77,18 +77,19 @@ Result<bool> parse_flag(std::string_view text) {
     const std::string word = lower_case(text);
     if (word == "true" || word == "yes" || word == "on") return true;
     if (word == "false" || word == "no" || word == "off") return false;
-    return fail(EINVAL, shown(text), " is not allowed; use true or false");
+    return fail(EINVAL, shown(text), " is not allowed").with_fix("use true or false");
 }
 
 Result<std::optional<uint32_t>> parse_unit_count(std::string_view text) {
     if (lower_case(text) == "auto") return std::nullopt;
     const auto count = number(text, 10);
     if (!count) {
-        return fail(EINVAL, shown(text), " is not a number of units; use auto, or a whole number ",
-                    "such as 64, or 0 to drop the resource");
+        return fail(EINVAL, shown(text), " is not a number of units")
+            .with_fix("use auto, or a whole number ", "such as 64, or 0 to drop the resource");
     }
     if (text.size() > 1 && text.front() == '0') {
-        return fail(EINVAL, shown(text), " is octal to some YAML readers; remove the leading 0");
+        return fail(EINVAL, shown(text), " is octal to some YAML readers")
+            .with_fix("remove the leading 0");
     }
     return count;
 }
@@ -97,15 +98,15 @@ Result<size_t> parse_choice(std::string_view text, std::span<const std::string_v
     for (size_t index = 0; index < choices.size(); ++index) {
         if (lower_case(choices[index]) == lower_case(text)) return index;
     }
-    return fail(EINVAL, shown(text), " is not allowed; use ", one_of(choices));
+    return fail(EINVAL, shown(text), " is not allowed").with_fix("use ", one_of(choices));
 }
 
 Result<std::string> parse_pci_id(std::string_view text) {
     std::string digits = lower_case(text);
     if (digits.starts_with("0x")) digits.erase(0, 2);
     if (digits.size() == 4 && number(digits, 16)) return digits;
-    return fail(EINVAL, shown(text), " is not a PCI ID; use four hex digits in quotes, such as ",
-                "\"15b3\", as `lspci -nn` shows them");
+    return fail(EINVAL, shown(text), " is not a PCI ID")
+        .with_fix("use four hex digits in quotes, such as ", "\"15b3\", as `lspci -nn` shows them");
 }
 
 Result<std::string> parse_pci_address(std::string_view text) {
@@ -120,19 +121,21 @@ Result<std::string> parse_pci_address(std::string_view text) {
             return fmt::format("{:04x}:{:02x}:{:02x}.{}", *domain, bus, slot, function);
         }
     }
-    return fail(EINVAL, shown(text), " is not a PCI address; write it as \"0000:3b:00.0\"");
+    return fail(EINVAL, shown(text), " is not a PCI address")
+        .with_fix("write it as \"0000:3b:00.0\"");
 }
 
 Result<std::string> parse_driver(std::string_view text) {
     if (is_word(text, "_-.") && text.size() <= 64) return std::string(text);
-    return fail(EINVAL, shown(text), " is not a driver's name; write a list such as [mlx5_core]");
+    return fail(EINVAL, shown(text), " is not a driver's name")
+        .with_fix("write a list such as [mlx5_core]");
 }
 
 Result<std::string> parse_interface(std::string_view text) {
     if (is_word(text, "_-.@+=") && text.size() <= kMaxInterfaceLength) return std::string(text);
-    return fail(EINVAL, shown(text), " is not an interface's name; write a list such as ",
-                "[eth0, eth1], with no patterns and at most ", kMaxInterfaceLength,
-                " characters in a name");
+    return fail(EINVAL, shown(text), " is not an interface's name")
+        .with_fix("write a list such as ", "[eth0, eth1], with no patterns and at most ",
+                  kMaxInterfaceLength, " characters in a name");
 }
 
 Result<std::string> parse_link_type(std::string_view text) {
@@ -156,8 +159,8 @@ Result<PfName> parse_pf_name(std::string_view text) {
         const auto first = number(trimmed(ends.front()), 10);
         const auto last = number(trimmed(ends.back()), 10);
         if (ends.size() > 2 || !first || !last || *first > *last) {
-            return fail(EINVAL, shown(range), " is not a range of VF indices or sfnums; write ",
-                        "it as in \"p0#0-7,12\", the lower end first");
+            return fail(EINVAL, shown(range), " is not a range of VF indices or sfnums")
+                .with_fix("write ", "it as in \"p0#0-7,12\", the lower end first");
         }
         name.ranges.push_back({*first, *last});
     }
@@ -172,12 +175,13 @@ Result<std::string> parse_resource_prefix(std::string_view text) {
                label.back() != '-';
     };
     if (text.size() > kMaxLength || !std::ranges::all_of(split(text, '.'), is_label)) {
-        return fail(EINVAL, "Kubernetes would refuse ", shown(text), "; use a lower-case DNS name ",
-                    "of at most ", kMaxLength, " characters, such as rdma or example.com");
+        return fail(EINVAL, "Kubernetes would refuse ", shown(text))
+            .with_fix("use a lower-case DNS name ", "of at most ", kMaxLength,
+                      " characters, such as rdma or example.com");
     }
     if (text.ends_with("kubernetes.io") || text.starts_with("requests.")) {
-        return fail(EINVAL, "Kubernetes keeps ", shown(text),
-                    " for itself; use a name such as rdma or example.com");
+        return fail(EINVAL, "Kubernetes keeps ", shown(text), " for itself")
+            .with_fix("use a name such as rdma or example.com");
     }
     return std::string(text);
 }
@@ -186,38 +190,41 @@ Result<std::string> parse_pool_name(std::string_view text, pb::Placement placeme
     const std::string_view suffix = placement == pb::PLACEMENT_PER_DEVICE ? "-9999-var" : "-var";
     const size_t max_length = 63 - suffix.size();
     if (text.find('/') != std::string_view::npos) {
-        return fail(EINVAL, shown(text), " has a slash; put what is before it in resourcePrefix");
+        return fail(EINVAL, shown(text), " has a slash")
+            .with_fix("put what is before it in resourcePrefix");
     }
     if (!is_word(text, "-_.") || !is_alphanumeric(text.front()) || text.size() > max_length) {
-        return fail(EINVAL, "Kubernetes would refuse a resource named after ", shown(text),
-                    "; use at most ", max_length,
-                    " letters, digits, '-', '_' and '.', starting with a letter or digit");
+        return fail(EINVAL, "Kubernetes would refuse a resource named after ", shown(text))
+            .with_fix("use at most ", max_length,
+                      " letters, digits, '-', '_' and '.', starting with a letter or digit");
     }
     return std::string(text);
 }
 
 Result<std::string> parse_variable_name(std::string_view text) {
     if (!is_word(text, "_") || (text.front() >= '0' && text.front() <= '9')) {
-        return fail(EINVAL, "not a variable's name; use letters, digits and '_', and no digit ",
-                    "first");
+        return fail(EINVAL, "not a variable's name")
+            .with_fix("use letters, digits and '_', and no digit ", "first");
     }
     if (text == "VERBSHARE_GRANTS") {
-        return fail(EINVAL, "it would hide the container's grants from the library; remove it");
+        return fail(EINVAL, "it would hide the container's grants from the library")
+            .with_fix("remove it");
     }
     return std::string(text);
 }
 
 Result<std::string> parse_variable_value(std::string_view text) {
     if (is_utf8_without_nul(text)) return std::string(text);
-    return fail(EINVAL, shown(text), " is not text; save the file as UTF-8, with no NUL in it");
+    return fail(EINVAL, shown(text), " is not text")
+        .with_fix("save the file as UTF-8, with no NUL in it");
 }
 
 Result<std::string> parse_host_path(std::string_view text) {
     if (auto checked = parse_variable_value(text); !checked) return checked;
     const auto parts = split(text, '/');
     if (!text.starts_with('/') || text.size() >= PATH_MAX || std::ranges::count(parts, "..") > 0) {
-        return fail(EINVAL, shown(text), " is not allowed; use an absolute path with no '..', of ",
-                    "less than ", PATH_MAX, " bytes");
+        return fail(EINVAL, shown(text), " is not allowed")
+            .with_fix("use an absolute path with no '..', of ", "less than ", PATH_MAX, " bytes");
     }
     std::string path;
     for (const std::string_view part : parts) {
@@ -235,7 +242,8 @@ Result<std::string> parse_container_path(std::string_view text) {
          {"/run/verbshare/grants", "/run/verbshare/bin", "/run/verbshare/lib", "/dev/infiniband"}) {
         if (contains_path(own, real) || contains_path(real, own)) {
             return fail(EINVAL, shown(text), " overlaps ", own,
-                        ", which verbshare fills in each container; choose another path");
+                        ", which verbshare fills in each container")
+                .with_fix("choose another path");
         }
     }
     return path;

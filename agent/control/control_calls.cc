@@ -52,11 +52,12 @@ void ControlCalls::handle(const pb::Request& request, Session& session, const Re
         case pb::Request::kEndRun:
             agent_.runs.end(request.end_run().name());
             return refresh(session, 20s, [respond] { respond(pb::Reply()); });
-        case pb::Request::CALL_NOT_SET:
+        default:
             break;
     }
-    respond(fail(ENOSYS, "agent " VERBSHARE_VERSION " does not know this request; use the "
-                         "verbsharectl and the plugin of that release"));
+    respond(fail(ENOSYS, "agent " VERBSHARE_VERSION " does not know this request")
+                .with_fix("use the "
+                          "verbsharectl and the plugin of that release"));
 }
 
 void ControlCalls::start(const pb::StartRequest& request, Session& session,
@@ -114,7 +115,8 @@ void ControlCalls::run(const pb::RunRequest& request, Session& session, const Re
     if (managed) {
         return respond(fail(EBUSY,
                             "a kubelet manages this agent's pools, and would not know of a "
-                            "run's units; run a pod, or pass another --state-dir"));
+                            "run's units")
+                           .with_fix("run a pod, or pass another --state-dir"));
     }
     auto grants = agent_.runs.begin(request, agent_.publisher.inventory());
     if (!grants) return respond(grants.error());

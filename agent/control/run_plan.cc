@@ -79,14 +79,16 @@ std::string describe(const std::string& pool, const std::vector<Shelf>& shelves)
 Result<std::vector<pb::GrantRecord>> plan_run(const pb::Inventory& inventory,
                                               const pb::RunRequest& request) {
     const Wanted wanted{request.td_units(), request.var_units()};
-    if (wanted == Wanted{}) return fail(EINVAL, "a run needs a unit; pass --td or --var");
+    if (wanted == Wanted{})
+        return fail(EINVAL, "a run needs a unit").with_fix("pass --td or --var");
     std::vector<std::string> pools;
     for (const pb::Resource& resource : inventory.resources()) {
         const bool chosen = request.pool().empty() || request.pool() == resource.pool();
         if (chosen && std::ranges::count(pools, resource.pool()) == 0)
             pools.push_back(resource.pool());
     }
-    if (pools.empty()) return fail(ENOENT, "no such pool has a device; see verbsharectl devices");
+    if (pools.empty())
+        return fail(ENOENT, "no such pool has a device").with_fix("see verbsharectl devices");
 
     std::string supply;
     for (const std::string& pool : pools) {
@@ -97,8 +99,8 @@ Result<std::vector<pb::GrantRecord>> plan_run(const pb::Inventory& inventory,
         if (auto records = take(shelves, wanted); !records.empty()) return records;
         supply += describe(pool, shelves);
     }
-    return fail(ENOSPC, "no room for ", wanted[0], " TD and ", wanted[1], " VAR units", supply,
-                "; ask for fewer, or see verbsharectl devices");
+    return fail(ENOSPC, "no room for ", wanted[0], " TD and ", wanted[1], " VAR units", supply)
+        .with_fix("ask for fewer, or see verbsharectl devices");
 }
 
 }  // namespace verbshare

@@ -31,8 +31,8 @@ Result<std::vector<GrantPtr>> Runs::begin(const pb::RunRequest& request,
                                           const pb::Inventory& inventory) {
     const std::string& name = request.name();
     if (!is_run_name(name) || !is_locked(name) || !list_directory(state_.runs() / name).empty()) {
-        return fail(EINVAL,
-                    "a run needs an empty, locked directory in runs/; use verbsharectl run");
+        return fail(EINVAL, "a run needs an empty, locked directory in runs/")
+            .with_fix("use verbsharectl run");
     }
     auto records = plan_run(inventory, request);
     if (!records) return records.error();

@@ -120,7 +120,8 @@ void Device::open() {
             if (info.function == "sf" && parent.empty()) {
                 return fail(ENODEV, "its parent ", info.parent_address,
                             " has no RDMA device to ask "
-                            "for the size of its BAR; enable RDMA on the parent");
+                            "for the size of its BAR")
+                    .with_fix("enable RDMA on the parent");
             }
             auto survey = state.nic.survey(info.bar_bytes, parent);
             if (!survey) return survey.error();
@@ -203,7 +204,7 @@ void Device::lose() {
 void Device::take_report(LeaseReport report) {
     const LeaseReport before = std::exchange(report_, std::move(report));
     if (!report_.stocked && (phase_ == Phase::kFilling || phase_ == Phase::kServing)) {
-        open_error_ = fail(EIO, "the driver refused a call; see the kernel's log");
+        open_error_ = fail(EIO, "the driver refused a call").with_fix("see the kernel's log");
         retry_later();
     }
     around_.leases_changed(*this, before);

@@ -90,7 +90,8 @@ Result<> DeviceSet::set_paused(const std::string& device, bool paused) {
             return entry.first == device || entry.second.assignment().info.name == device;
         });
         if (found == devices_.end()) {
-            return fail(ENODEV, "no device has that address or name; see verbsharectl devices");
+            return fail(ENODEV, "no device has that address or name")
+                .with_fix("see verbsharectl devices");
         }
         if (all_paused_ && !paused) {
             all_paused_ = false;

@@ -106,7 +106,9 @@ Health assess(const Device& device, const UnitSet& granted) {
     const PoolConfig* pool = device.assignment().pool;
     if (pool == nullptr) return {};
     if (const auto outage = outage_of(device)) {
-        return unhealthy(outage->reason, outage->message, all_units(capacity));
+        Health health = unhealthy(outage->reason, outage->message, all_units(capacity));
+        if (device.open_error()) health.fault.set_code(device.open_error()->code);
+        return health;
     }
     if (!device.serving()) {
         return unhealthy("absent", "the agent is opening the device", all_units(capacity));

@@ -44,7 +44,8 @@ Result<std::vector<Share>> parse_shares(
         std::sort(units.begin(), units.end());
         if (const auto repeat = std::ranges::adjacent_find(units); repeat != units.end()) {
             return fail(EINVAL, "device ID ", unit_id(address, kind_of(*repeat), index_of(*repeat)),
-                        " is repeated; name each once");
+                        " is repeated")
+                .with_fix("name each once");
         }
         shares.push_back({address, std::move(units)});
     }

@@ -122,7 +122,8 @@ Result<std::vector<GrantPtr>> GrantBook::start(const std::vector<Share>& units,
         const UnitKey unit = first.units.front();
         return fail(ENOENT, "no grant has exactly these units (",
                     unit_id(first.address, kind_of(unit), index_of(unit)),
-                    " and any others): it was lost, or they went to a later pod; recreate the pod");
+                    " and any others): it was lost, or they went to a later pod")
+            .with_fix("recreate the pod");
     }
     std::vector<GrantPtr> grants{youngest};
     for (const GrantPtr& grant : grants_within(linked, WallTime::max())) {

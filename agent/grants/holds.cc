@@ -30,7 +30,8 @@ Result<> place_hold(const Credential& credential, std::string_view address, uint
     const off_t byte = first_byte(*credential.grant, address) + static_cast<off_t>(lease_id);
     if (set_lock(credential.fd, F_RDLCK, byte, 1) != 0) {
         return fail(EACCES, "cannot lock the record of ", credential.grant->resource, " (",
-                    describe_errno(errno), "); present it open for reading");
+                    describe_errno(errno), ")")
+            .with_fix("present it open for reading");
     }
     return {};
 }

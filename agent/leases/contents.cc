@@ -50,8 +50,8 @@ Result<> fill(Contents& contents, Nic& nic, Stock& stock, Amount wanted) {
     uint32_t losses = 4 + wanted.pages / 8;
     const auto explain = [](const Error& error, const char* what) {
         if (!is_exhausted(error.code)) return error;
-        return fail(ENOSPC, "the device has no ", what, " left (", error.message,
-                    "); stop the process outside verbshare that took the reserved ones");
+        return fail(ENOSPC, "the device has no ", what, " left (", error.message, ")")
+            .with_fix("stop the process outside verbshare that took the reserved ones");
     };
     while (contents.vars.size() < wanted.vars) {
         auto var = stock.move_var(context, losses);

@@ -101,7 +101,8 @@ Result<Handout> LeaseBook::open(const Claim& claim, const std::vector<Credential
         if (!may_create) {
             return fail(ESTALE,
                         "this container's units have gone to a later pod, or its run has "
-                        "ended; recreate the pod");
+                        "ended")
+                .with_fix("recreate the pod");
         }
         found = make_ready(claim);
         if (!found) return found.error();
@@ -127,7 +128,7 @@ Result<> LeaseBook::hand_back(const Claim& claim, const ContextPtr& context,
                entry.claim.grants == claim.grants;
     });
     if (lease == leases_.end())
-        return fail(ESTALE, "these grants do not hold that lease; open it anew");
+        return fail(ESTALE, "these grants do not hold that lease").with_fix("open it anew");
 
     // A holder can forge a table, but only its own container is ever given it.
     Contents contents{.context = context,
@@ -245,7 +246,8 @@ Result<LeaseBook::Entry*> LeaseBook::make_ready(const Claim& claim) {
     }
     if (is_short()) refill(wanted());
     if (!stock_)
-        return fail(EAGAIN, "the agent has not opened the device; see verbsharectl doctor");
+        return fail(EAGAIN, "the agent has not opened the device")
+            .with_fix("see verbsharectl doctor");
 
     const bool pages_may_return = std::ranges::any_of(leases_, [](const Entry& other) {
         return other.state == LeaseState::kDraining && other.has_ended;
@@ -261,9 +263,10 @@ Result<LeaseBook::Entry*> LeaseBook::make_ready(const Claim& claim) {
     if (filled) return lease;
     drain(*lease);
     if (filled.code() == ENOSPC && pages_may_return) {
-        return fail(EAGAIN,
-                    "a process still maps the pages of an earlier lease; end it (see the "
-                    "draining lease in verbsharectl status)");
+        return fail(EAGAIN, "a process still maps the pages of an earlier lease")
+            .with_fix(
+                "end it (see the "
+                "draining lease in verbsharectl status)");
     }
     return filled.error();
 }
@@ -276,8 +279,8 @@ Result<> LeaseBook::check_lingering(const Claim& claim) const {
     });
     if (alive == 0 || (alive < kMaxLingering && !is_short())) return {};
     return fail(EAGAIN, "this container keeps ", alive, " of its closed leases alive",
-                is_short() ? ", and the device has no pages to spare" : "",
-                "; close their fds and unmap their pages");
+                is_short() ? ", and the device has no pages to spare" : "")
+        .with_fix("close their fds and unmap their pages");
 }
 
 Result<> LeaseBook::publish(Entry& lease) {
@@ -315,9 +318,10 @@ Result<LeaseBook::Entry*> LeaseBook::find_open(const Claim& claim) {
         return nullptr;
     }
     if (!*has_pd) {
-        return fail(EBUSY,
-                    "a process of this container destroyed the lease's PD; end every "
-                    "process that has the lease open, and the next open gets a fresh one");
+        return fail(EBUSY, "a process of this container destroyed the lease's PD")
+            .with_fix(
+                "end every "
+                "process that has the lease open, and the next open gets a fresh one");
     }
     return &*lease;
 }
@@ -326,15 +330,17 @@ Error LeaseBook::why_not_free(const Entry& lease, const Claim& claim) const {
     if (lease.claim.grants == claim.grants) {
         return fail(EAGAIN,
                     "the agent restarted, and no process of this container has handed the "
-                    "lease back; end those that have it open, or restart the container");
+                    "lease back")
+            .with_fix("end those that have it open, or restart the container");
     }
     if (std::ranges::find_first_of(lease.claim.grants, claim.grants) != lease.claim.grants.end()) {
-        return fail(EBUSY,
-                    "the lease is open with another set of grants; every process of a "
-                    "container must see the same grant directories");
+        return fail(EBUSY, "the lease is open with another set of grants")
+            .with_fix(
+                "every process of a "
+                "container must see the same grant directories");
     }
-    return fail(EAGAIN, "another container still holds these units on ", label_.address,
-                "; it must end first (see verbsharectl status)");
+    return fail(EAGAIN, "another container still holds these units on ", label_.address)
+        .with_fix("it must end first (see verbsharectl status)");
 }
 
 }  // namespace verbshare

@@ -91,15 +91,15 @@ Result<ContextPtr> UverbsNic::create_context_at(const Path& node) {
     auto fd = open_file(node.c_str(), O_RDWR);
     if (!fd) {
         const bool refused = fd.code() == EACCES || fd.code() == EPERM;
-        return fail(fd.code(), fd.error().message,
-                    refused ? "; run the agent as root, in a privileged container if in one"
-                            : "; check that ib_uverbs is loaded and that --device-dir is right");
+        return fd.error().with_fix(
+            refused ? "run the agent as root, in a privileged container if in one"
+                    : "check that ib_uverbs is loaded and that --device-dir is right");
     }
     auto made = uverbs::create_devx_context(fd->get());
     ++*progress_;
     if (made.code() == EINVAL || made.code() == EOPNOTSUPP || made.code() == EPROTONOSUPPORT) {
-        return fail(EOPNOTSUPP, "no DEVX context (", made.error().message,
-                    "); it needs Linux 5.9 or later, and UCTX_EN=1 in the firmware (mlxconfig)");
+        return fail(EOPNOTSUPP, "no DEVX context (", made.error().message, ")")
+            .with_fix("it needs Linux 5.9 or later, and UCTX_EN=1 in the firmware (mlxconfig)");
     }
     if (!made) return made.error().within(node);
     return std::make_shared<UverbsContext>(std::move(*fd), progress_);

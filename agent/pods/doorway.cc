@@ -79,13 +79,14 @@ void Doorway::receive(Place connection) {
               std::back_inserter(parcel->unchecked));
     if (message->size == 0 && message->fd_count == 0) return close(connection);
     if (message->truncated) {
-        return refuse(connection, fail(EMSGSIZE, "a message has at most ", wire::kMaxMessageSize,
-                                       " bytes; use libverbshare to open a lease"));
+        return refuse(connection,
+                      fail(EMSGSIZE, "a message has at most ", wire::kMaxMessageSize, " bytes")
+                          .with_fix("use libverbshare to open a lease"));
     }
     if (message->lost_fds) {
-        return refuse(connection, fail(EMFILE,
-                                       "the agent could not receive the fds; check its limit "
-                                       "of open files, and the node's security policy"));
+        return refuse(connection, fail(EMFILE, "the agent could not receive the fds")
+                                      .with_fix("check its limit "
+                                                "of open files, and the node's security policy"));
     }
     services_.catch_up();
     auto request = check(std::span(buffer).first(message->size), std::move(parcel));
@@ -108,7 +109,8 @@ Result<PodRequest> Doorway::check(std::span<const std::byte> bytes,
         if (!grant) {
             return fail(EACCES, "fd ", i,
                         " of the request is not the record of one of this agent's "
-                        "grants; if the grant was withdrawn, recreate the pod");
+                        "grants")
+                .with_fix("if the grant was withdrawn, recreate the pod");
         }
         request.credentials.push_back({std::move(grant), fds[i].get()});
         request.parcel->records.push_back(std::move(fds[i]));
@@ -118,7 +120,8 @@ Result<PodRequest> Doorway::check(std::span<const std::byte> bytes,
     }
     if (const size_t devices = addresses_of(request.grants()).size(); devices > wire::kMaxDevices) {
         return fail(E2BIG, "these grants lie on ", devices, " devices and a lease has at most ",
-                    wire::kMaxDevices, "; ask for fewer units, or use placement: pack");
+                    wire::kMaxDevices)
+            .with_fix("ask for fewer units, or use placement: pack");
     }
     for (size_t i = header->grant_count; i < fds.size(); i += 2) {
         request.devices.emplace_back(fds[i].get(), fds[i + 1].get());
@@ -129,7 +132,8 @@ Result<PodRequest> Doorway::check(std::span<const std::byte> bytes,
 void Doorway::serve(Place connection, const PodRequest& request) {
     if (holders_ >= kMaxHolders) {
         return refuse(connection, fail(EMFILE, "a container may have its lease open ", kMaxHolders,
-                                       " times at once; open it once and fork"));
+                                       " times at once")
+                                      .with_fix("open it once and fork"));
     }
     connection->grants = request.grants();
     connection->pending = services_.serve(request, [this, connection](const auto& handouts) {

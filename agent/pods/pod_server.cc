@@ -41,8 +41,8 @@ Result<> PodServer::ensure_listening(const std::vector<GrantPtr>& grants) {
         const auto doorway = doorways_.find(grant);
         if (doorway == doorways_.end()) continue;
         if (auto listening = doorway->second.listen(); !listening) {
-            return fail(listening.code(), listening.error().message,
-                        "; check the free space and inodes of the state directory");
+            return listening.error().with_fix(
+                "check the free space and inodes of the state directory");
         }
     }
     return {};

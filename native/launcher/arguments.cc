@@ -59,7 +59,7 @@ Result<Action> parse_action(std::string_view word) {
     if (word == "info") return Action::kInfo;
     if (word == "doctor") return Action::kDoctor;
     if (const auto action = action_of_flag(word)) return *action;
-    return fail(EINVAL, "unknown command '", word, "'; use exec, info or doctor");
+    return fail(EINVAL, "unknown command '", word, "'").with_fix("use exec, info or doctor");
 }
 
 Result<Arguments> check_exec(const Arguments& arguments) {
@@ -71,7 +71,7 @@ Result<Arguments> check_exec(const Arguments& arguments) {
 }  // namespace
 
 Result<Arguments> parse_arguments(std::span<char*> words) {
-    if (words.empty()) return fail(EINVAL, "no command; use exec, info or doctor");
+    if (words.empty()) return fail(EINVAL, "no command").with_fix("use exec, info or doctor");
     const auto action = parse_action(words[0]);
     if (!action) return action.error();
     Arguments arguments{.action = *action};

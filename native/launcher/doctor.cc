@@ -27,7 +27,8 @@ void check_memlock(Findings& findings, const verbshare_device* device) {
         return findings.ok("memlock", size, ", lifted by CAP_IPC_LOCK");
     }
     const Error problem =
-        fail(ENOMEM, size, "; queues and registered memory count against it; ", lease::kMemlockFix);
+        fail(ENOMEM, size)
+            .with_fix("queues and registered memory count against it; ", lease::kMemlockFix);
     bytes < kLeastMemlock ? findings.fail("memlock", problem) : findings.warn("memlock", problem);
 }
 
@@ -41,10 +42,11 @@ bool check_gid(Findings& findings, const Text<95>& name, const Port& port) {
     if (!port.roce()) return true;
     const Gid* gid = port.best_gid();
     if (gid == nullptr) {
-        findings.fail("gid", fail(EADDRNOTAVAIL, name, " has no GID; ", kGidFix));
+        findings.fail("gid", fail(EADDRNOTAVAIL, name, " has no GID").with_fix(kGidFix));
     } else if (!gid->routable()) {
         findings.warn("gid", fail(EADDRNOTAVAIL, name, " has only link-local GIDs, such as GID ",
-                                  gid->entry.gid_index, "; ", kGidFix));
+                                  gid->entry.gid_index)
+                                 .with_fix(kGidFix));
     } else {
         findings.ok("gid", name, ": use GID ", gid->entry.gid_index, ", ", gid->type(), ' ',
                     gid->address());
@@ -58,10 +60,11 @@ void check_port(Findings& findings, const verbshare_device& device, uint8_t numb
     const Text<95> name(device.name, " port ", number);
     if (!port->active()) {
         const bool has_link = port->attributes().state != IBV_PORT_DOWN;
-        return findings.fail("port", fail(ENETDOWN, name, " is ", port->state(), "; ",
-                                          has_link ? "check that a subnet manager runs"
-                                                   : "check the cable, the switch and the node's "
-                                                     "interface"));
+        return findings.fail("port",
+                             fail(ENETDOWN, name, " is ", port->state())
+                                 .with_fix(has_link ? "check that a subnet manager runs"
+                                                    : "check the cable, the switch and the node's "
+                                                      "interface"));
     }
     findings.ok("port", name, " is active");
     if (!check_gid(findings, name, *port)) return;

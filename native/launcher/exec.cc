@@ -59,9 +59,10 @@ Result<> limit_registers(const lease::HeldDevices& devices, uint32_t processes) 
     const uint32_t pages = device->header().page_count;
     if (pages < processes) {
         return fail(EDQUOT, processes, " processes need a page each, and the lease has ", pages,
-                    " on ", device->label(), "; request ", processes - pages,
-                    " more rdma/mlx5-td (the pool's -td resource), or set ", kNoBlueFlameVariable,
-                    "=1 to post without BlueFlame");
+                    " on ", device->label())
+            .with_fix("request ", processes - pages,
+                      " more rdma/mlx5-td (the pool's -td resource), or set ", kNoBlueFlameVariable,
+                      "=1 to post without BlueFlame");
     }
     const auto registers = plan_registers(pages / std::max(processes, 1U), getpagesize());
     if (!registers) return set_variable(kNoBlueFlameVariable, "1");
@@ -115,20 +116,21 @@ Result<> fill_placeholders(std::span<char*> command, const lease::HeldDevices& d
 Result<Text<PATH_MAX>> find_preload() {
     std::array<char, PATH_MAX> prefix{};
     if (readlink("/proc/self/exe", prefix.data(), prefix.size() - 1) < 0) {
-        return fail(errno, "cannot read /proc/self/exe; mount /proc");
+        return fail(errno, "cannot read /proc/self/exe").with_fix("mount /proc");
     }
     for (int level = 0; level < 2; ++level) {
         if (char* slash = strrchr(prefix.data(), '/')) *slash = '\0';
     }
     const Text<PATH_MAX> path(prefix.data(), "/lib/libverbshare-preload.so");
     if (access(path.c_str(), R_OK) != 0) {
-        return fail(errno, "cannot read ", path,
-                    "; run /run/verbshare/bin/verbshare, or keep bin/ "
-                    "and lib/ side by side");
+        return fail(errno, "cannot read ", path)
+            .with_fix(
+                "run /run/verbshare/bin/verbshare, or keep bin/ "
+                "and lib/ side by side");
     }
     if (strpbrk(path.c_str(), ": ") != nullptr) {
-        return fail(EINVAL, "LD_PRELOAD cannot name ", path,
-                    "; install verbshare under a path with no space or colon");
+        return fail(EINVAL, "LD_PRELOAD cannot name ", path)
+            .with_fix("install verbshare under a path with no space or colon");
     }
     return path;
 }

@@ -57,7 +57,7 @@ void add_port(Json& json, const Port& port) {
 Result<> describe(const verbshare_device& device, Json* json) {
     // The library has no call for what other processes use, so that is read from the table.
     const lease::Holding::Match held = lease::Holding::find_context(device.context->cmd_fd);
-    if (!held.holding) return fail(EIO, device.name, " was reset just now; try again");
+    if (!held.holding) return fail(EIO, device.name, " was reset just now").with_fix("try again");
     const lease::Use use = lease::count_use(*held.device);
     const auto ports = count_ports(device.context);
     if (!ports) return ports.error();

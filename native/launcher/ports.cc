@@ -22,8 +22,8 @@ int merit(const Gid& gid) {
 }
 
 Error query_failure(ibv_context* context, const char* verb, int code) {
-    return fail(code, verb, " on ", context->device->name, ": ", describe_errno(code),
-                "; run verbsharectl doctor on the node");
+    return fail(code, verb, " on ", context->device->name, ": ", describe_errno(code))
+        .with_fix("run verbsharectl doctor on the node");
 }
 
 }  // namespace

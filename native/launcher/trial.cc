@@ -110,7 +110,8 @@ Result<> try_rdma_write(const verbshare_device& device, const Port& port) {
     if (trouble == nullptr) return {};
     if (verbshare_check(&device) != 0) return fail(EIO, verbshare_last_error());
     return fail(EIO, "an RDMA write from ", device.name, " port ", port.number(),
-                " to itself failed: ", trouble, "; see dmesg and verbsharectl doctor on the node");
+                " to itself failed: ", trouble)
+        .with_fix("see dmesg and verbsharectl doctor on the node");
 }
 
 // With the limit lowered for a moment, one byte is past it.

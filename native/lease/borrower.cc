@@ -60,7 +60,8 @@ Answer Borrower::answer(ib_uverbs_ioctl_hdr& command, bool begins) {
     if (is_method(command, UVERBS_OBJECT_PD, UVERBS_METHOD_PD_DESTROY) &&
         value_of(command, UVERBS_ATTR_DESTROY_PD_HANDLE) == device_.header().pd_handle) {
         return fail(EPERM, "ibv_dealloc_pd on ", device_.label(),
-                    ": all processes of the container share the lease's PD; unimport it instead");
+                    ": all processes of the container share the lease's PD")
+            .with_fix("unimport it instead");
     }
     return std::nullopt;
 }
@@ -71,7 +72,8 @@ Result<> Borrower::lend_page(ib_uverbs_ioctl_hdr& command, bool begins) {
         ++contexts_;
     } else if (wants_non_cached_page(command)) {
         return fail(EOPNOTSUPP, "the lease on ", device_.label(),
-                    " has no dedicated non-cached pages; use MLX5DV_UAR_ALLOC_TYPE_NC or _BF");
+                    " has no dedicated non-cached pages")
+            .with_fix("use MLX5DV_UAR_ALLOC_TYPE_NC or _BF");
     } else if (device_.table.pages().empty()) {
         return no_blueflame(device_);
     } else {
@@ -86,8 +88,8 @@ Result<> Borrower::lend_page(ib_uverbs_ioctl_hdr& command, bool begins) {
 
 Result<> Borrower::lend_var(ib_uverbs_ioctl_hdr& command) {
     if (static_cast<uint32_t>(value_of(command, kVarAllocFlags, 0)) != 0) {
-        return fail(EOPNOTSUPP, "the lease on ", device_.label(),
-                    " has only plain VARs; pass no flags to mlx5dv_alloc_var");
+        return fail(EOPNOTSUPP, "the lease on ", device_.label(), " has only plain VARs")
+            .with_fix("pass no flags to mlx5dv_alloc_var");
     }
     const auto index = claims_.claim(Kind::kVar);
     if (!index) return index.error();

@@ -10,14 +10,16 @@ off_t slot_of(Kind kind, uint32_t index) {
 Error past_quota(const HeldDevice& device, Kind kind, size_t quota) {
     if (kind == Kind::kPage) {
         return fail(EDQUOT, "the lease's ", quota, " BlueFlame page", quota == 1 ? "" : "s", " on ",
-                    device.label(), quota == 1 ? " is" : " are",
-                    " in use; request more rdma/mlx5-td (the pool's -td resource) in the "
-                    "container's resources.limits");
+                    device.label(), quota == 1 ? " is" : " are", " in use")
+            .with_fix(
+                "request more rdma/mlx5-td (the pool's -td resource) in the "
+                "container's resources.limits");
     }
     return fail(EDQUOT, "the lease has ", quota, " VAR", quota == 1 ? "" : "s", " on ",
-                device.label(), quota == 0 ? "" : ", and none is free",
-                "; request more rdma/mlx5-var (the pool's -var resource) in the container's "
-                "resources.limits");
+                device.label(), quota == 0 ? "" : ", and none is free")
+        .with_fix(
+            "request more rdma/mlx5-var (the pool's -var resource) in the container's "
+            "resources.limits");
 }
 
 }  // namespace
@@ -26,7 +28,7 @@ Result<TableLocks> TableLocks::open(const HeldDevice& device) {
     // Not /proc/self, which lists no fds once the main thread has exited.
     const Text<63> path("/proc/thread-self/fd/", device.table_file.get());
     auto fd = open_file(path.c_str(), O_RDWR);
-    if (fd.code() == ENOENT) return fail(ENOSYS, fd.error().message, "; mount /proc");
+    if (fd.code() == ENOENT) return fd.error().with_code(ENOSYS).with_fix("mount /proc");
     if (!fd) return fd.error().within("the lease's table on ", device.label());
     return TableLocks(std::move(*fd));
 }

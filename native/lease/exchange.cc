@@ -18,7 +18,7 @@ int64_t ms_until(int64_t deadline) {
 }
 
 Error hung_up() {
-    return fail(EAGAIN, "the agent hung up; see its log on this node");
+    return fail(EAGAIN, "the agent hung up").with_fix("see its log on this node");
 }
 
 struct Response {
@@ -48,7 +48,8 @@ Result<> wait_for_reply(int connection, int64_t deadline, int cancel) {
         if (ready > 0) break;
         if (ready < 0 && errno != EINTR) return fail_errno("cannot wait for the agent");
         if (ms_until(deadline) == 0) {
-            return fail(EAGAIN, "the agent did not answer; run verbsharectl doctor on this node");
+            return fail(EAGAIN, "the agent did not answer")
+                .with_fix("run verbsharectl doctor on this node");
         }
     }
     if (watched[1].revents != 0) return fail(ECANCELED, "the lease was closed");
@@ -77,9 +78,10 @@ Result<Response> ask(const Grants& grants, const wire::Request& request, const P
     if (!message) return message.error().within("cannot read the agent's reply");
     if (message->size == 0) return hung_up();
     if (message->lost_fds) {
-        return fail(EMFILE,
-                    "this process could not receive the lease's fds; raise its limit of "
-                    "open files, or allow it in the node's SELinux or AppArmor policy");
+        return fail(EMFILE, "this process could not receive the lease's fds")
+            .with_fix(
+                "raise its limit of "
+                "open files, or allow it in the node's SELinux or AppArmor policy");
     }
     const auto reply = wire::parse_reply({bytes.data(), message->size}, message->fd_count);
     if (!reply) return reply.error();

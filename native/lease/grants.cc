@@ -16,9 +16,10 @@ struct CloseDirectory {
 };
 
 Error no_grant(const char* directory) {
-    return fail(ENOENT, "no grant in ", directory,
-                "; add rdma/mlx5-td to the container's resources.limits, or outside Kubernetes use "
-                "verbsharectl run");
+    return fail(ENOENT, "no grant in ", directory)
+        .with_fix(
+            "add rdma/mlx5-td to the container's resources.limits, or outside Kubernetes use "
+            "verbsharectl run");
 }
 
 }  // namespace
@@ -56,8 +57,8 @@ Result<> Grants::add(const char* name) {
     if (record.code() == ENOENT) return withdrawn(name);
     if (!record) return record.error();
     if (size_ == grants_.size()) {
-        return fail(E2BIG, directory_, " has more than ", grants_.size(),
-                    " grants; request fewer kinds of resource");
+        return fail(E2BIG, directory_, " has more than ", grants_.size(), " grants")
+            .with_fix("request fewer kinds of resource");
     }
     grants_[size_].name = Text<NAME_MAX>(name);
     grants_[size_++].record = std::move(*record);
@@ -82,8 +83,8 @@ Result<Fd> Grants::connect() const {
         const int code = outcome.code();
         if (code != ENOENT && code != ECONNREFUSED && code != EAGAIN) return outcome;
     }
-    return fail(EAGAIN, outcome.error().message,
-                "; check that verbshare's agent runs on this node (verbsharectl doctor)");
+    return outcome.error().with_code(EAGAIN).with_fix(
+        "check that verbshare's agent runs on this node (verbsharectl doctor)");
 }
 
 uint64_t Grants::socket_identity() const {
@@ -97,8 +98,8 @@ Text<PATH_MAX> Grants::path_of(const char* name, const char* file) const {
 }
 
 Error Grants::withdrawn(const char* name) const {
-    return fail(ENOENT, "the grant ", directory_, '/', name,
-                " was withdrawn, or the node lost it; recreate the pod");
+    return fail(ENOENT, "the grant ", directory_, '/', name, " was withdrawn, or the node lost it")
+        .with_fix("recreate the pod");
 }
 
 }  // namespace verbshare::lease

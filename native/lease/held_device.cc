@@ -11,8 +11,8 @@ Result<HeldDevice> HeldDevice::adopt(Fd uverbs, Fd table_file) {
     if (!table) return table.error();
     struct stat status {};
     if (fstat(uverbs.get(), &status) != 0 || !S_ISCHR(status.st_mode)) {
-        return fail(EPROTO, "the agent's fd for ", table->header().name.data(),
-                    " is not a device; a simulated NIC needs the simulator's LD_PRELOAD");
+        return fail(EPROTO, "the agent's fd for ", table->header().name.data(), " is not a device")
+            .with_fix("a simulated NIC needs the simulator's LD_PRELOAD");
     }
     return HeldDevice{std::move(uverbs), std::move(table_file), std::move(*table), status.st_rdev};
 }
@@ -25,13 +25,14 @@ Result<> HeldDevice::check() const {
     const auto pd_number = uverbs::query_pd(uverbs.get(), header().pd_handle);
     if (pd_number && *pd_number == header().pd_number) return {};
     if (pd_number.code() == EIO) {
-        return fail(EIO, label(),
-                    " was reset or removed, which ends its contexts; close the lease in every "
-                    "process and open it again, or restart the container");
+        return fail(EIO, label(), " was reset or removed, which ends its contexts")
+            .with_fix(
+                "close the lease in every "
+                "process and open it again, or restart the container");
     }
     if (pd_number || pd_number.code() == ENOENT || pd_number.code() == EINVAL) {
-        return fail(ESTALE, "a process of this container destroyed the lease's PD on ", label(),
-                    "; restart the container");
+        return fail(ESTALE, "a process of this container destroyed the lease's PD on ", label())
+            .with_fix("restart the container");
     }
     return pd_number.error().within(label());
 }
@@ -53,8 +54,8 @@ Error HeldDevice::failure(const char* call, int code) const {
 }
 
 Error no_blueflame(const HeldDevice& device) {
-    return fail(EOPNOTSUPP, device.label(),
-                " has no BlueFlame, so it has no thread domains; make QPs on the lease's PD");
+    return fail(EOPNOTSUPP, device.label(), " has no BlueFlame, so it has no thread domains")
+        .with_fix("make QPs on the lease's PD");
 }
 
 }  // namespace verbshare::lease

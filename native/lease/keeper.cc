@@ -87,8 +87,8 @@ Result<> Keeper::start_thread() {
         return nullptr;
     };
     if (const int code = create_quiet_thread(&thread_, entry, this); code != 0) {
-        return fail(code, "cannot start the lease's thread: ", describe_errno(code),
-                    "; raise the container's limit of processes");
+        return fail(code, "cannot start the lease's thread: ", describe_errno(code))
+            .with_fix("raise the container's limit of processes");
     }
     started_ = true;
     origin_ = Origin();

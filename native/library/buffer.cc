@@ -39,7 +39,8 @@ Result<> check_request(size_t length, uint32_t flags) {
     // Growing a file past this limit raises SIGXFSZ, which would end the program.
     if (rlimit limit{};
         getrlimit(RLIMIT_FSIZE, &limit) == 0 && whole_pages(length) > limit.rlim_cur) {
-        return fail(EFBIG, "the length ", length, " is over the file size limit; raise ulimit -f");
+        return fail(EFBIG, "the length ", length, " is over the file size limit")
+            .with_fix("raise ulimit -f");
     }
     return {};
 }
@@ -132,13 +133,13 @@ Result<> deregister_memory(Buffer& buffer) {
     // The buffer stays, so it needs a key again.
     if (!attach_mkey(buffer)) buffer.lkey = buffer.rkey = 0;
     if (code != EBUSY && code != EINVAL) return held.failure("mlx5dv_devx_umem_dereg", code);
-    return fail(EBUSY, "a DEVX object on ", held.label(),
-                " still uses the buffer's umem; destroy it first");
+    return fail(EBUSY, "a DEVX object on ", held.label(), " still uses the buffer's umem")
+        .with_fix("destroy it first");
 }
 
 Result<> free_buffer(Buffer* buffer) {
     if (buffer->umem == nullptr) {
-        return fail(EINVAL, "the buffer was imported; use verbshare_unimport_buffer");
+        return fail(EINVAL, "the buffer was imported").with_fix("use verbshare_unimport_buffer");
     }
     // A forked child lets go of its copy, and leaves the parent's objects alone.
     if (!buffer->owner.lease.origin.inherited()) {
@@ -188,8 +189,8 @@ Result<Fd> open_owners_file(const TokenFields& token) {
         return open_file(Text<63>("/proc/thread-self/fd/", path->get()).c_str(), O_RDWR);
     }
     if (!path && path.code() != ENOENT && path.code() != EACCES) return path.error();
-    return fail(EACCES, "cannot reach the buffer through /proc/", token.pid,
-                "; have its owner send buffer->fd over a Unix socket, and pass that");
+    return fail(EACCES, "cannot reach the buffer through /proc/", token.pid)
+        .with_fix("have its owner send buffer->fd over a Unix socket, and pass that");
 }
 
 Result<Fd> take_passed_file(const TokenFields& token, int fd) {
@@ -204,9 +205,10 @@ Result<> import_buffer(verbshare_lease& owner, const verbshare_token& bytes, int
     const auto& [fields, device] = *token;
     auto file = fd < 0 ? open_owners_file(fields) : take_passed_file(fields, fd);
     if (!is_exported(*device, fields.serial)) {
-        return fail(ESTALE,
-                    "the token's buffer was freed, or its owner has ended; export a live "
-                    "one");
+        return fail(ESTALE, "the token's buffer was freed, or its owner has ended")
+            .with_fix(
+                "export a live "
+                "one");
     }
     if (!file) return file.error();
     auto buffer = lease::make_owned<Buffer>(*device);
@@ -224,7 +226,8 @@ Result<> import_buffer(verbshare_lease& owner, const verbshare_token& bytes, int
 
 Result<> unimport_buffer(Buffer* buffer) {
     if (buffer->umem != nullptr) {
-        return fail(EINVAL, "this process allocated the buffer; use verbshare_free_buffer");
+        return fail(EINVAL, "this process allocated the buffer")
+            .with_fix("use verbshare_free_buffer");
     }
     return drop(buffer);
 }

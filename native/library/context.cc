@@ -24,18 +24,19 @@ Error not_listed(const lease::HeldDevice& device) {
     const Text<63> node("/dev/infiniband/", device.header().node.data());
     if (access(node.c_str(), F_OK) != 0) {
         return fail(ENODEV, "libibverbs does not list ", device.label(), ", because ", node,
-                    " is missing; if the device came back under a new number, recreate the pod");
+                    " is missing")
+            .with_fix("if the device came back under a new number, recreate the pod");
     }
-    return fail(ENODEV, "libibverbs does not list ", device.label(),
-                "; the node's RDMA netns mode must be shared (rdma system show)");
+    return fail(ENODEV, "libibverbs does not list ", device.label())
+        .with_fix("the node's RDMA netns mode must be shared (rdma system show)");
 }
 
 Error import_failure(const lease::HeldDevice& device, int code, bool sent_commands) {
     if (const auto alive = device.check(); alive.code() == EIO) return alive.error();
     if (code == ENODEV && !sent_commands) return not_listed(device);
-    Error error = device.failure("ibv_import_device", code);
+    const Error error = device.failure("ibv_import_device", code);
     if (getenv("MLX5_TOTAL_UUARS") != nullptr || getenv("MLX5_NUM_LOW_LAT_UUARS") != nullptr) {
-        error.message.append("; check that MLX5_NUM_LOW_LAT_UUARS < MLX5_TOTAL_UUARS <= 512");
+        return error.with_fix("check that MLX5_NUM_LOW_LAT_UUARS < MLX5_TOTAL_UUARS <= 512");
     }
     return error;
 }
@@ -70,9 +71,8 @@ Result<ibv_context*> import_context(const lease::HeldDevice& device) {
     // libmlx5 carries on without its non-cached page, and would fail later at the first CQ.
     ibv_close_device(context);
     if (!sent_commands) {
-        return fail(EOPNOTSUPP,
-                    "libibverbs' commands bypass this library, so it cannot lend pages; "
-                    "load only one copy of libibverbs");
+        return fail(EOPNOTSUPP, "libibverbs' commands bypass this library, so it cannot lend pages")
+            .with_fix("load only one copy of libibverbs");
     }
     if (auto alive = device.check(); !alive) return alive.error();
     return verb_failure(device, "mapping the lease's doorbell page", ENOMEM);

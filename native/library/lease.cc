@@ -18,14 +18,15 @@ constexpr uint32_t kMaxAttrSize = 4096;
 Result<verbshare_open_attr> read_attr(const verbshare_open_attr* attr) {
     if (attr == nullptr) return verbshare_open_attr{};
     if (attr->size < sizeof *attr || attr->size > kMaxAttrSize) {
-        return fail(EINVAL, "attr->size is ", attr->size,
-                    "; set it to sizeof(struct verbshare_open_attr)");
+        return fail(EINVAL, "attr->size is ", attr->size)
+            .with_fix("set it to sizeof(struct verbshare_open_attr)");
     }
     const std::span newer(reinterpret_cast<const uint8_t*>(attr + 1), attr->size - sizeof *attr);
     if ((attr->flags & ~uint32_t{VERBSHARE_OPEN_VAR_QUERY}) != 0 || attr->reserved != 0 ||
         std::ranges::any_of(newer, [](uint8_t byte) { return byte != 0; })) {
-        return fail(EOPNOTSUPP, "attr sets a flag or field that libverbshare " VERBSHARE_VERSION
-                                " lacks; zero the structure first, or use a newer library");
+        return fail(EOPNOTSUPP,
+                    "attr sets a flag or field that libverbshare " VERBSHARE_VERSION " lacks")
+            .with_fix("zero the structure first, or use a newer library");
     }
     return *attr;
 }
@@ -83,7 +84,8 @@ Result<> check_no_queue(const Device& device) {
     const uint32_t queues = lease::count_completion_queues(device.context->cmd_fd);
     if (queues == 0 || device.held.was_reset()) return {};
     return fail(EBUSY, "the context on ", device.held.label(), " still has queues (CQs: ", queues,
-                "); destroy them and their QPs first");
+                ")")
+        .with_fix("destroy them and their QPs first");
 }
 
 Result<> close_lease(verbshare_lease* open) {
@@ -91,7 +93,8 @@ Result<> close_lease(verbshare_lease* open) {
         open->tds != 0 || open->vars != 0 || open->buffers != 0 || imports != 0) {
         return fail(EBUSY, "the lease is still in use (TDs: ", open->tds.load(),
                     ", VARs: ", open->vars.load(), ", buffers: ", open->buffers.load(),
-                    ", imported PDs and MRs: ", imports, "); release those first");
+                    ", imported PDs and MRs: ", imports, ")")
+            .with_fix("release those first");
     }
     for (const auto& device : open->devices()) {
         if (open->origin.inherited()) break;  // the queues and domains are the parent's
@@ -128,7 +131,8 @@ using namespace verbshare::library;
 
 Result<> verbshare_lease::check_process() const {
     if (!origin.inherited()) return {};
-    return fail(EPERM, "this lease was opened before fork; call verbshare_open in the child");
+    return fail(EPERM, "this lease was opened before fork")
+        .with_fix("call verbshare_open in the child");
 }
 
 Result<Device*> verbshare_lease::device_of(const ibv_context& context) {
@@ -140,9 +144,10 @@ Result<Device*> verbshare_lease::device_of(const ibv_context& context) {
     for (const auto& device : devices()) {
         if (auto alive = device->held.check(); !alive) return alive.error();
     }
-    return fail(ESTALE,
-                "the ibv_context is not this lease's; import the lease's fd, or run the "
-                "program under verbshare exec");
+    return fail(ESTALE, "the ibv_context is not this lease's")
+        .with_fix(
+            "import the lease's fd, or run the "
+            "program under verbshare exec");
 }
 
 void verbshare_lease::add_import(lease::Owned<Import> import) {

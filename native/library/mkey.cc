@@ -65,8 +65,8 @@ Result<Mkey> create_mkey(const Device& device, const verbshare_buffer& buffer) {
     if (object != nullptr) return Mkey{object, be32toh(out[kIndex]) << 8 | variant};
     if (errno != EREMOTEIO) return device.held.failure("CREATE_MKEY", errno);
     return fail(EREMOTEIO, "the firmware of ", device.held.label(), " refused CREATE_MKEY (status ",
-                Hex{be32toh(out[kStatus]) >> 24}, ", syndrome ", Hex{be32toh(out[kSyndrome])},
-                "); use ibv_reg_mr instead");
+                Hex{be32toh(out[kStatus]) >> 24}, ", syndrome ", Hex{be32toh(out[kSyndrome])}, ")")
+        .with_fix("use ibv_reg_mr instead");
 }
 
 }  // namespace verbshare::library

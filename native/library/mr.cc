@@ -22,10 +22,10 @@ Result<> make_token(verbshare_lease& owner, const ibv_mr& mr, verbshare_token* t
     Device& device = **found;
     if (auto alive = device.held.check(); !alive) return alive;
     if (mr.pd->handle != device.held.header().pd_handle) {
-        return fail(EINVAL, "the MR is on another PD; register it on the lease's");
+        return fail(EINVAL, "the MR is on another PD").with_fix("register it on the lease's");
     }
     if (is_imported(owner, mr)) {
-        return fail(EINVAL, "the MR was imported; pass on the token that it came with");
+        return fail(EINVAL, "the MR was imported").with_fix("pass on the token that it came with");
     }
     const auto iova = uverbs::query_mr_iova(device.held.uverbs.get(), mr.handle);
     if (!iova) return device.held.failure("QUERY_MR", iova.code());
@@ -44,8 +44,8 @@ Result<> make_token(verbshare_lease& owner, const ibv_mr& mr, verbshare_token* t
 
 Error stale_mr() {
     return fail(ESTALE,
-                "the token's MR was deregistered or changed, or its exporter has closed the lease; "
-                "export a live one");
+                "the token's MR was deregistered or changed, or its exporter has closed the lease")
+        .with_fix("export a live one");
 }
 
 Error lookup_failure(const Device& device, const char* call, int code) {

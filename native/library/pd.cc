@@ -55,8 +55,8 @@ Result<> check_no_parent_domain(const lease::HeldDevice& device, ibv_pd*& pd) {
         pd = nullptr;
         return {};
     }
-    return fail(EBUSY, "a parent domain on ", device.label(),
-                " still uses the PD; free it with ibv_dealloc_pd first");
+    return fail(EBUSY, "a parent domain on ", device.label(), " still uses the PD")
+        .with_fix("free it with ibv_dealloc_pd first");
 }
 
 }  // namespace verbshare::library

@@ -45,13 +45,14 @@ Result<> alloc_td(Device& device, verbshare_td** result) {
 Result<> dealloc_domains(Td& td) {
     const lease::Unforkable unforkable;
     if (td.pd != nullptr && ibv_dealloc_pd(td.pd) != 0) {
-        return fail(EBUSY, "a queue on ", td.device.held.label(),
-                    " still uses the TD; destroy it first");
+        return fail(EBUSY, "a queue on ", td.device.held.label(), " still uses the TD")
+            .with_fix("destroy it first");
     }
     if (ibv_dealloc_td(td.td) != 0) {
         td.pd = alloc_parent_domain(td);
         return fail(EBUSY, "another parent domain on ", td.device.held.label(),
-                    " still uses the TD; free it with ibv_dealloc_pd first");
+                    " still uses the TD")
+            .with_fix("free it with ibv_dealloc_pd first");
     }
     return {};
 }

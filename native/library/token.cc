@@ -38,12 +38,12 @@ Result<RedeemedToken> redeem_token(verbshare_lease& owner, const verbshare_token
     if (auto own = owner.check_process(); !own) return own.error();
     const auto fields = std::bit_cast<TokenFields>(token);
     if (fields.magic != TokenFields().magic || fields.checksum != checksum_of(token)) {
-        return fail(EINVAL, "this is not a token, or it is damaged; send all its ", sizeof token,
-                    " bytes unchanged");
+        return fail(EINVAL, "this is not a token, or it is damaged")
+            .with_fix("send all its ", sizeof token, " bytes unchanged");
     }
     if (fields.version != TokenFields().version) {
-        return fail(EINVAL, "the token is of version ", fields.version,
-                    "; use the exporter's release of libverbshare");
+        return fail(EINVAL, "the token is of version ", fields.version)
+            .with_fix("use the exporter's release of libverbshare");
     }
     if (fields.kind != kind) {
         return fail(EINVAL, "the token is for ", name_of(fields.kind), ", not ", name_of(kind));
@@ -55,7 +55,8 @@ Result<RedeemedToken> redeem_token(verbshare_lease& owner, const verbshare_token
     }
     return fail(ESTALE,
                 "the token is from another lease: another container's, or one that has "
-                "ended; export the object again in this container");
+                "ended")
+        .with_fix("export the object again in this container");
 }
 
 }  // namespace verbshare::library

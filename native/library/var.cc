@@ -42,23 +42,26 @@ Result<> map_page(Device& device, const wire::Page& page, uint32_t index, verbsh
 Result<> map_index(Device& device, uint32_t index, verbshare_var** result) {
     if (index >= device.var_units) {
         return fail(EDQUOT, "VAR ", index, " is past the lease's ", device.var_units, " on ",
-                    device.held.label(),
-                    "; request more rdma/mlx5-var (the pool's -var resource) in the container's "
-                    "resources.limits");
+                    device.held.label())
+            .with_fix(
+                "request more rdma/mlx5-var (the pool's -var resource) in the container's "
+                "resources.limits");
     }
     return map_page(device, device.held.table.vars()[index], index, result);
 }
 
 Result<> map_handle(Device& device, uint32_t handle, verbshare_var** result) {
     if (!device.lease.var_query) {
-        return fail(EOPNOTSUPP,
-                    "the VAR query is off, since no upstream kernel has it; use verbshare_map_var, "
-                    "or on a patched kernel open with VERBSHARE_OPEN_VAR_QUERY");
+        return fail(EOPNOTSUPP, "the VAR query is off, since no upstream kernel has it")
+            .with_fix(
+                "use verbshare_map_var, "
+                "or on a patched kernel open with VERBSHARE_OPEN_VAR_QUERY");
     }
     const auto found = uverbs::query_var(device.held.uverbs.get(), handle);
     if (found.code() == EPROTONOSUPPORT) {
         return fail(EOPNOTSUPP, "this kernel has no MLX5_IB_METHOD_VAR_OBJ_QUERY for ",
-                    device.held.label(), "; use verbshare_map_var");
+                    device.held.label())
+            .with_fix("use verbshare_map_var");
     }
     if (found.code() == ENOENT || found.code() == EINVAL) {
         return fail(ESTALE, "handle ", handle, " is not a VAR of the lease on ",
@@ -88,7 +91,8 @@ Result<> unmap(Var* var) {
 
 Result<> export_var(const Var& var, verbshare_token* token) {
     if (var.index == VERBSHARE_NO_INDEX) {
-        return fail(EINVAL, "only the lease's own VARs have tokens; send this one's handle");
+        return fail(EINVAL, "only the lease's own VARs have tokens")
+            .with_fix("send this one's handle");
     }
     *token = encode_token({.kind = TokenKind::kVar,
                            .lease_id = var.owner.held.header().lease_id,

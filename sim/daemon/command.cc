@@ -72,8 +72,8 @@ Inherited prepare_process(bool runs_command) {
 Result<int> run_command(EventLoop& loop, const Directory& directory,
                         const std::vector<std::string>& command, const Inherited& inherited) {
     if (directory.shim().native().find_first_of(": ") != std::string::npos) {
-        return fail(EINVAL, "LD_PRELOAD cannot hold ", directory.shim(),
-                    "; set TMPDIR to a path without spaces or colons");
+        return fail(EINVAL, "LD_PRELOAD cannot hold ", directory.shim())
+            .with_fix("set TMPDIR to a path without spaces or colons");
     }
     const sigset_t set = command_signals();
     const Fd signals(signalfd(-1, &set, SFD_CLOEXEC));

@@ -28,7 +28,7 @@ Result<int> parse_errno(const std::string& text) {
         const char* name = strerrorname_np(code);
         if ((name != nullptr && text == name) || text == std::to_string(code)) return code;
     }
-    return fail(EINVAL, log::quote(text), " is not an errno; give one such as ENOMEM");
+    return fail(EINVAL, log::quote(text), " is not an errno").with_fix("give one such as ENOMEM");
 }
 
 Result<> plan_failure(CallLog& calls, const std::string& kind, const std::string& nth,
@@ -133,8 +133,8 @@ Result<Daemon::Slot*> Daemon::find(const std::string& device) const {
         if (match == nullptr || candidate.bound()) match = slot.get();
     }
     if (match != nullptr) return match;
-    return fail(ENODEV, "no device ", log::quote(device), "; give a bus address, or a name in ",
-                directory_.sys() / "class/infiniband");
+    return fail(ENODEV, "no device ", log::quote(device))
+        .with_fix("give a bus address, or a name in ", directory_.sys() / "class/infiniband");
 }
 
 Result<> Daemon::fault(Slot& slot, const std::string& fault, const std::string& name,
@@ -187,7 +187,8 @@ Result<Binding> Daemon::choose_binding(const Slot& slot, const std::string& name
     for (const Device* other : others) {
         if (other->binding.name == binding.name || other->binding.uverbs == binding.uverbs) {
             return fail(EEXIST, other->spec.address, " is ", other->binding.name, " at uverbs",
-                        other->binding.uverbs, "; choose another --name or --uverbs");
+                        other->binding.uverbs)
+                .with_fix("choose another --name or --uverbs");
         }
     }
     return binding;

@@ -66,7 +66,8 @@ Daemon::~Daemon() {
 void Daemon::accept_from(int listener, Slot* slot) {
     Fd socket(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket && errno == EMFILE) {
-        expect(Result<>(fail(EMFILE, "out of fds; raise the hard limit that ulimit -Hn shows")));
+        expect(Result<>(
+            fail(EMFILE, "out of fds").with_fix("raise the hard limit that ulimit -Hn shows")));
     }
     if (!socket) return;
     const int id = socket.get();

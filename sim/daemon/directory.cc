@@ -22,8 +22,8 @@ Result<> check_nothing_would_be_lost(const Path& root) {
         std::error_code error;
         const auto status = std::filesystem::symlink_status(root / name, error);
         if (!exists(status) || (is_directory(status) && is_empty(root / name, error))) continue;
-        return fail(EEXIST, root / name,
-                    " is not a simulator's; give --dir a new or empty directory");
+        return fail(EEXIST, root / name, " is not a simulator's")
+            .with_fix("give --dir a new or empty directory");
     }
     return {};
 }
@@ -38,7 +38,8 @@ Result<Directory> Directory::claim(const Path& root) {
     auto lock = open_file((root / kLockFile).c_str(), O_RDWR | O_CREAT, 0600);
     if (!lock) return lock.error();
     if (flock(lock->get(), LOCK_EX | LOCK_NB) != 0) {
-        return fail(EBUSY, "another simulator serves ", root, "; stop it or choose another --dir");
+        return fail(EBUSY, "another simulator serves ", root)
+            .with_fix("stop it or choose another --dir");
     }
     for (const char* folder : kFolders) {
         if (auto made = make_directory(root / folder, 0755); !made) return made.error();

@@ -118,7 +118,7 @@ Result<> CallLog::plan_failure(const std::string& kind, uint64_t nth, int error)
         for (const auto& entry : counts_) {
             kinds.append(", ").append(entry.first);
         }
-        return fail(EINVAL, "unknown kind of call; use ", kinds);
+        return fail(EINVAL, "unknown kind of call").with_fix("use ", kinds);
     }
     plan_ = {kind, nth, error};
     return {};

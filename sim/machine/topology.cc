@@ -152,8 +152,8 @@ Result<> check_sizes(const Traits& traits) {
     }
     if (traits.uars < kFirstVarPage + traits.vars + 4 * (traits.page_size / kAdapterPage)) {
         return fail(EINVAL, "uars of ", traits.uars, " has no room for 3 reserved pages, ",
-                    traits.vars, " VARs and 4 UARs of ", traits.page_size,
-                    " bytes; lower vars or raise uars");
+                    traits.vars, " VARs and 4 UARs of ", traits.page_size, " bytes")
+            .with_fix("lower vars or raise uars");
     }
     return {};
 }
@@ -171,7 +171,8 @@ Result<std::vector<DeviceSpec>> lay_out(const Topology& topology) {
         total += uint64_t{card.count} * (1 + card.vfs.count + card.sfs.count);
     }
     if (total > kMaxDevices) {
-        return fail(EINVAL, "the topology has ", total, " devices; the limit is ", kMaxDevices);
+        return fail(EINVAL, "the topology has ", total, " devices")
+            .with_fix("the limit is ", kMaxDevices);
     }
     return Layout().build(topology);
 }

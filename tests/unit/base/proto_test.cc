@@ -85,7 +85,7 @@ TEST(StateDirectory, KeepsOtherUsersOutOfTheGrants) {
 }
 
 TEST(StateDirectory, IsNeverSomebodyElsesDirectory) {
-    for (const char* file : {"notes", "runs/results", "grants/thesis"}) {
+    for (const char* file : {"notes", "runs/results", "grants/thesis", "inventory"}) {
         const TempDir directory;
         must(make_directory(directory / "runs", 0755));
         const auto mode = std::filesystem::status(directory.path()).permissions();
@@ -97,6 +97,22 @@ TEST(StateDirectory, IsNeverSomebodyElsesDirectory) {
     const TempDir mounted;
     must(make_directory(mounted / "lost+found", 0700));
     must(StateDir{mounted.path()}.create());
+}
+
+TEST(StateDirectory, IsStillOursWhateverACleanerRemoves) {
+    for (unsigned kept = 0; kept < 1U << 7; ++kept) {
+        const TempDir directory;
+        const StateDir state{directory.path()};
+        must(state.create());
+        must(make_directory(state.grants() / random_name(), 0755));
+        must(replace_file(state.inventory(), encode_state(pb::Request()), 0644));
+        directory.write("lock", "");
+        const std::vector<std::string> names = list_directory(state.root);
+        for (size_t i = 0; i < names.size(); ++i) {
+            if ((kept >> i & 1) == 0) remove_tree(state.root / names[i]);
+        }
+        EXPECT_EQ(state.create().code(), 0) << kept;
+    }
 }
 
 TEST(ControlFrames, ComeOutWholeHoweverTheStreamIsSplit) {

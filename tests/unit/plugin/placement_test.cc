@@ -1,4 +1,4 @@
-#include "plugin/placement.h"
+#include "proto/placement.h"
 
 #include <gtest/gtest.h>
 

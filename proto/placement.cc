@@ -1,10 +1,10 @@
-#include "plugin/placement.h"
+#include "proto/placement.h"
 
 #include <algorithm>
 #include <span>
 #include <tuple>
 
-namespace verbshare::plugin {
+namespace verbshare {
 namespace {
 
 struct Candidate {
@@ -81,4 +81,4 @@ DeviceCounts count_by_device(const std::vector<Unit>& units) {
     return counts;
 }
 
-}  // namespace verbshare::plugin
+}  // namespace verbshare

@@ -7,7 +7,7 @@
 
 #include "proto/unit.h"
 
-namespace verbshare::plugin {
+namespace verbshare {
 
 // A number for each device, by address.
 using DeviceCounts = std::map<std::string, uint32_t>;
@@ -35,4 +35,4 @@ Result<std::vector<Unit>> place(const PlacementRequest& request);
 
 DeviceCounts count_by_device(const std::vector<Unit>& units);
 
-}  // namespace verbshare::plugin
+}  // namespace verbshare
