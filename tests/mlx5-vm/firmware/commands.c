@@ -161,7 +161,7 @@ static enum status start_sq(struct device* device, const struct command* command
     enum { CQE_SIZE = 64 };
     struct object* sq = books_find(&device->books, SQ, named_id(command), command->uid);
     if (!sq) return BAD_RESOURCE;
-    if (sq->uid == KERNEL_UID) {
+    if (sq->uid == KERNEL_UID && !is_interface_sq(sq)) {
         struct object* cq =
             books_find(&device->books, CQ, GET(create_sq_in, sq->command, ctx.cqn), KERNEL_UID);
         memset(device_dma(device, GET(create_cq_in, cq->command, pas[0]), CQE_SIZE), 0, CQE_SIZE);
@@ -196,7 +196,8 @@ enum status execute(struct device* device, const struct command* command) {
         case MLX5_CMD_OP_SET_HCA_CAP:
             return set_caps(device, command);
         case MLX5_CMD_OP_ACCESS_REG:
-            return access_register(command);
+            return device->config.ether ? access_ethernet_register(device, command)
+                                        : access_register(command);
         case MLX5_CMD_OP_RST2INIT_QP:
             return move_qp(books, command, MLX5_QPC_STATE_RST, MLX5_QPC_STATE_INIT);
         case MLX5_CMD_OP_INIT2INIT_QP:

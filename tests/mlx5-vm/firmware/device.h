@@ -19,6 +19,7 @@ enum {
     LOG_MAX_UCTXS = 12,
     LOG_MAX_OBJECTS = 16,
     LOG_MAX_MESSAGE = 30,
+    ROCE_ADDRESSES = 32,
 };
 
 struct config {
@@ -27,6 +28,7 @@ struct config {
     unsigned vars;       // Zero or a power of two.
     unsigned pds;
     bool blueflame;
+    bool ether;  // The port is Ethernet, and not InfiniBand.
     bool trace;
 };
 
@@ -42,6 +44,11 @@ struct device {
     struct books books;
     struct counters counters;
     uint8_t general_caps[BYTES(cmd_hca_cap)];
+
+    // Of an Ethernet port.
+    unsigned mtu;
+    uint32_t interface_objects;  // How many the driver has made.
+    uint8_t roce_addresses[ROCE_ADDRESSES][BYTES(roce_addr_layout)];
 };
 
 // Both buffers are zero-padded to MIN_MESSAGE bytes, so that every fixed
@@ -74,6 +81,14 @@ bool run_qps(struct device* device);  // True if it did any work.
 
 // commands.c
 enum status execute(struct device* device, const struct command* command);
+
+// ethernet.c
+void describe_ethernet(uint8_t* caps);
+void query_ethernet_caps(unsigned type, uint8_t* caps);
+enum status access_ethernet_register(struct device* device, const struct command* command);
+enum status execute_ethernet(struct device* device, const struct command* command);
+bool is_interface_sq(const struct object* sq);
+void wake_interface(struct device* device);
 
 // identity.c
 void reset_caps(struct device* device);

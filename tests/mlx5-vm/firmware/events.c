@@ -77,6 +77,13 @@ void report_command(struct device* device, unsigned slot) {
     report(device, entry);
 }
 
+void report_completion(struct device* device, const struct object* cq) {
+    uint8_t entry[ENTRY_SIZE] = {[EQE_TYPE] = EVENT_COMPLETION};
+    store(entry + EQE_QUEUE, 4, cq->id);
+    post(device, books_find(&device->books, EQ, CQ_FIELD(cq, c_eqn_or_apu_element), KERNEL_UID),
+         entry);
+}
+
 void report_port(struct device* device) {
     enum { DOWN = 1, ACTIVE = 4, FIRST_PORT = 1 << 4 };
     uint8_t entry[ENTRY_SIZE] = {[EQE_TYPE] = EVENT_PORT_CHANGE, [EQE_PORT] = FIRST_PORT};
@@ -165,9 +172,7 @@ void notify_cqs(struct device* device) {
         if (uar->progress.arm_rung && is_served(cq))
             cq->progress.arm = load_shared(record_of(device, cq) + RECORD_ARM);
         if (!cq->progress.produced || !owes_event(&cq->progress)) continue;
-        uint8_t entry[ENTRY_SIZE] = {[EQE_TYPE] = EVENT_COMPLETION};
-        store(entry + EQE_QUEUE, 4, cq->id);
         cq->progress.events++;
-        post(device, books_find(books, EQ, CQ_FIELD(cq, c_eqn_or_apu_element), KERNEL_UID), entry);
+        report_completion(device, cq);
     }
 }

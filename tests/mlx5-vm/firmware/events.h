@@ -16,6 +16,7 @@ enum event {
 struct object* eq_for(struct device* device, enum event event);
 
 void report_command(struct device* device, unsigned slot);
+void report_completion(struct device* device, const struct object* cq);
 void report_port(struct device* device);
 void report_qp(struct device* device, const struct object* qp, enum event event);
 

@@ -1,4 +1,4 @@
-// What the device says about itself: capabilities, its one InfiniBand port and registers.
+// What the device says about itself: capabilities, its one port and registers.
 #include <string.h>
 
 #include "device.h"
@@ -63,6 +63,7 @@ static void describe_general(const struct device* device, uint8_t* caps) {
     // No UMR work request runs, so the driver must register memory by command.
     CAP(umr_modify_entity_size_disabled, 1);
 #undef CAP
+    if (device->config.ether) describe_ethernet(caps);
 }
 
 static void describe_vars(const struct device* device, uint8_t* caps) {
@@ -87,6 +88,8 @@ enum status query_caps(struct device* device, const struct command* command) {
         describe_general(device, caps);
     else if (type == CAPS_VDPA_EMULATION && device->config.vars)
         describe_vars(device, caps);
+    else if (device->config.ether)
+        query_ethernet_caps(type, caps);
     return OK;  // Every other kind of capability reads as zeros.
 }
 
@@ -124,6 +127,8 @@ enum status query_identity(struct device* device, const struct command* command)
         case MLX5_CMD_OP_QUERY_NIC_VPORT_CONTEXT:
             SET(query_nic_vport_context_out, out, nic_vport_context.system_image_guid, guid);
             SET(query_nic_vport_context_out, out, nic_vport_context.node_guid, guid);
+            store(AT(query_nic_vport_context_out, out, nic_vport_context.permanent_address), 8,
+                  0x020000000001 + device->index);
             return OK;
         case MLX5_CMD_OP_QUERY_HCA_VPORT_CONTEXT:
             describe_port(device, AT(query_hca_vport_context_out, out, hca_vport_context), guid);
@@ -147,7 +152,7 @@ enum status query_identity(struct device* device, const struct command* command)
             return OK;
         }
         default:
-            return BAD_OPCODE;
+            return device->config.ether ? execute_ethernet(device, command) : BAD_OPCODE;
     }
 }
 

@@ -106,17 +106,19 @@ static int serve(struct device* devices, unsigned count, pid_t qemu) {
 
 // The mlx5-vm script has checked the numbers.
 int main(int argc, char** argv) {
-    enum { MEMORY_MIB = 1, DEVICES, UARS, VARS, PDS, BLUEFLAME, TRACE, QEMU };
+    enum { MEMORY_MIB = 1, DEVICES, UARS, VARS, PDS, BLUEFLAME, ETHER, TRACE, QEMU };
     unsigned count = argc > QEMU ? atoi(argv[DEVICES]) : 0;
     if (count < 1 || count > MAX_DEVICES)
-        errx(EXIT_FAILURE,
-             "usage: firmware MEMORY_MIB DEVICES UARS VARS PDS BLUEFLAME TRACE QEMU [ARG...]");
+        errx(
+            EXIT_FAILURE,
+            "usage: firmware MEMORY_MIB DEVICES UARS VARS PDS BLUEFLAME ETHER TRACE QEMU [ARG...]");
     struct config config = {
         .devices = count,
         .bar_pages = atoi(argv[UARS]),
         .vars = atoi(argv[VARS]),
         .pds = atoi(argv[PDS]),
         .blueflame = atoi(argv[BLUEFLAME]),
+        .ether = atoi(argv[ETHER]),
         .trace = atoi(argv[TRACE]),
     };
     for (int i = QEMU; i < argc; i++)

@@ -210,6 +210,7 @@ bool device_poll(struct device* device) {
     device->bar[SEGMENT_HEALTH_SYNDROME] = 0;
     for (unsigned slot = 0; slot < 1 << LOG_SLOTS; slot++)
         if (rung >> slot & 1) run_slot(device, slot);
+    if (device->config.ether) wake_interface(device);
     take_doorbells(device);
     bool worked = run_qps(device);
     notify_cqs(device);
