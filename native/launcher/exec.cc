@@ -137,8 +137,8 @@ Result<Text<PATH_MAX>> find_preload() {
 
 Result<int> exec(const Arguments& arguments) {
     if (auto added = add_preload(); !added) return added.error();
-    const auto tally = arguments.report ? share_tally() : nullptr;
-    if (!tally) return tally.error();
+    const auto usage = arguments.report ? share_peak_usage() : nullptr;
+    if (!usage) return usage.error();
 
     const auto holding = lease::Holding::open();
     if (!holding) return holding.error();
@@ -147,11 +147,11 @@ Result<int> exec(const Arguments& arguments) {
         return limited.error();
     }
     if (auto filled = fill_placeholders(arguments.command, devices); !filled) return filled.error();
-    if (arguments.report) begin_report(**tally, devices);
+    if (arguments.report) begin_report(**usage, devices);
 
     const auto wait_status = run_child(arguments.command.data());
     if (!wait_status) return wait_status;
-    if (arguments.report) print_report(**tally, devices, arguments.json);
+    if (arguments.report) print_report(**usage, devices, arguments.json);
     return end_like(*wait_status);
 }
 

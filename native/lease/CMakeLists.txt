@@ -1,5 +1,5 @@
 add_library(verbshare_lease STATIC
-    borrower.cc claims.cc exchange.cc grants.cc held_device.cc holding.cc keeper.cc lending.cc
-    memlock.cc process.cc)
+    agent_watcher.cc claims.cc context_pages.cc exchange.cc grants.cc held_device.cc holding.cc
+    lending.cc memlock.cc process.cc)
 target_link_libraries(verbshare_lease PUBLIC verbshare_uverbs verbshare_wire Threads::Threads)
 verbshare_runs_in_pod(verbshare_lease)

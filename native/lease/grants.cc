@@ -30,7 +30,7 @@ const char* default_grants_directory() {
 }
 
 Result<> Grants::find(const char* directory) {
-    // Absolute, because the keeper needs it again after the program has changed directory.
+    // Absolute, because the watcher needs it again after the program has changed directory.
     std::array<char, PATH_MAX> absolute{};
     const std::unique_ptr<DIR, CloseDirectory> listing(
         realpath(directory, absolute.data()) != nullptr ? opendir(absolute.data()) : nullptr);

@@ -40,12 +40,12 @@ Result<HoldingRef> Holding::open(const OpenOptions& options) {
         // If the parent has gone, only this child can give a new agent the lease that it asks for.
         const ProcessLock lock;
         for (Holding* other = newest; other != nullptr; other = other->older_) {
-            other->keeper_.resume_after_fork();
+            other->watcher_.resume_after_fork();
         }
     }
     auto connection = fetch_lease(holding->grants_, *timeout_ms, holding->devices_);
     if (!connection) return connection.error();
-    if (auto started = holding->keeper_.start(std::move(*connection)); !started) {
+    if (auto started = holding->watcher_.start(std::move(*connection)); !started) {
         return started.error();
     }
 
@@ -61,7 +61,7 @@ Holding::Match Holding::find_context(int fd) {
         for (uint32_t index = 0; index < holding->devices_.size(); ++index) {
             const HeldDevice& device = holding->devices_[index];
             if (!device.is_context(fd) || !holding->retain()) continue;
-            holding->keeper_.resume_after_fork();
+            holding->watcher_.resume_after_fork();
             return {HoldingRef(holding), &device};
         }
     }
@@ -86,7 +86,7 @@ void ReleaseHolding::operator()(Holding* holding) const {
         link = &(*link)->older_;
     }
     *link = holding->older_;
-    // Otherwise its fds are not ours to close, and its keeper cannot be woken.
+    // Otherwise its fds are not ours to close, and its watcher cannot be woken.
     if (holding->intact()) doomed.reset(holding);
 }
 

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <memory>
 
+#include "native/lease/agent_watcher.h"
 #include "native/lease/exchange.h"
 #include "native/lease/grants.h"
-#include "native/lease/keeper.h"
 
 namespace verbshare::lease {
 
@@ -26,7 +26,7 @@ struct ReleaseHolding {
 // One counted reference. The last to go lets go of the lease. Drop none under the ProcessLock.
 using HoldingRef = std::unique_ptr<Holding, ReleaseHolding>;
 
-// One open of a lease: the records, the connection with its keeper, and each device's fds. A
+// One open of a lease: the records, the connection with its watcher, and each device's fds. A
 // process may have several, which share nothing but what the kernel shares. All its fds are
 // close-on-exec.
 class Holding {
@@ -42,7 +42,7 @@ public:
 
     const HeldDevices& devices() const { return devices_; }
     // False once the program has closed its fds. Under the ProcessLock.
-    bool intact() const { return keeper_.intact(); }
+    bool intact() const { return watcher_.intact(); }
 
 private:
     friend ReleaseHolding;
@@ -51,7 +51,7 @@ private:
 
     Grants grants_;
     HeldDevices devices_;
-    Keeper keeper_{grants_, devices_};
+    AgentWatcher watcher_{grants_, devices_};
     std::atomic<uint32_t> references_ = 1;
     Holding* older_ = nullptr;
 };

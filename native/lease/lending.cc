@@ -1,6 +1,6 @@
 #include "native/lease/lending.h"
 
-#include "native/lease/borrower.h"
+#include "native/lease/context_pages.h"
 #include "native/lease/memlock.h"
 #include "native/lease/owned.h"
 
@@ -9,7 +9,7 @@ namespace {
 
 struct Loan {
     int fd;
-    Borrower borrower;
+    ContextPages pages;
     Origin origin;
     uint32_t completion_queues = 0;
     Loan* next = nullptr;
@@ -40,15 +40,15 @@ Result<> begin_context(int fd) {
     const ProcessLock lock;
     Loan* earlier = *link_to(fd);
     if (earlier != nullptr && match.holding && !earlier->origin.inherited() &&
-        earlier->borrower.holding().intact() &&
-        earlier->borrower.device().header().lease_id == match.device->header().lease_id) {
+        earlier->pages.holding().intact() &&
+        earlier->pages.device().header().lease_id == match.device->header().lease_id) {
         return {};  // one fd, imported twice
     }
     abandon(earlier);
     if (!match.holding) return {};
     void* memory = malloc(sizeof(Loan));
     if (memory == nullptr) return no_memory();
-    loans = new (memory) Loan{.fd = fd, .borrower = Borrower(std::move(match)), .next = loans};
+    loans = new (memory) Loan{.fd = fd, .pages = ContextPages(std::move(match)), .next = loans};
     return {};
 }
 
@@ -63,8 +63,8 @@ Answer answer(int fd, ib_uverbs_ioctl_hdr& command) {
     const ProcessLock lock;
     Loan** link = link_to(fd);
     if (*link == nullptr) return std::nullopt;
-    Answer outcome = (*link)->borrower.answer(command, begins);
-    if ((*link)->borrower.finished()) finished.reset(std::exchange(*link, (*link)->next));
+    Answer outcome = (*link)->pages.answer(command, begins);
+    if ((*link)->pages.finished()) finished.reset(std::exchange(*link, (*link)->next));
     return outcome;
 }
 
@@ -80,7 +80,7 @@ std::optional<Error> pinning_failure(int fd, ib_uverbs_ioctl_hdr& command, int c
     const Loan* loan = *link_to(fd);
     if (loan == nullptr) return std::nullopt;
     return explain_memlock(
-        fail(code, verb, " on ", loan->borrower.device().label(), ": ", describe_errno(code)));
+        fail(code, verb, " on ", loan->pages.device().label(), ": ", describe_errno(code)));
 }
 
 // For a command that has succeeded.
@@ -131,7 +131,7 @@ int lend_or_forward(int fd, unsigned long request, void* argument, const IoctlCh
     return handle(fd, *static_cast<ib_uverbs_ioctl_hdr*>(argument), chain);
 }
 
-bool is_borrower(int fd) {
+bool borrows_pages(int fd) {
     const ProcessLock lock;
     return *link_to(fd) != nullptr;
 }

@@ -27,7 +27,7 @@ struct IoctlChain {
 int lend_or_forward(int fd, unsigned long request, void* argument, const IoctlChain& chain);
 
 // Whether an ibv_context on `fd` borrows through this copy.
-bool is_borrower(int fd);
+bool borrows_pages(int fd);
 
 // The live CQs of the ibv_contexts that borrow on `fd`. No QP or WQ outlives its CQ.
 uint32_t count_completion_queues(int fd);

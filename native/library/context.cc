@@ -66,7 +66,7 @@ Result<ibv_context*> import_context(const lease::HeldDevice& device) {
     const bool never_began = !sent_commands && (code == ENODEV || code == EOPNOTSUPP);
     if (context != nullptr || !never_began) fd->release();
     if (context == nullptr) return import_failure(device, code, sent_commands);
-    if (lease::is_borrower(context->cmd_fd)) return context;
+    if (lease::borrows_pages(context->cmd_fd)) return context;
 
     // libmlx5 carries on without its non-cached page, and would fail later at the first CQ.
     ibv_close_device(context);

@@ -2,7 +2,7 @@
 
 #include "native/lease/holding.h"
 #include "native/preload/complain.h"
-#include "native/preload/tally.h"
+#include "native/preload/peak_usage.h"
 #include "uverbs/command.h"
 
 namespace verbshare::preload {
@@ -74,7 +74,7 @@ int join_context(int fd, ib_uverbs_ioctl_hdr& request, const lease::IoctlChain& 
     const lease::IoctlChain chain{forward, kind == lease::Kind::kPage ? explain_page : explain};
     const int result = lease::lend_or_forward(fd, RDMA_VERBS_IOCTL, &command, chain);
     const int code = errno;
-    if (result == 0 || code == EDQUOT) add_to_tally(fd, kind, result != 0);
+    if (result == 0 || code == EDQUOT) note_peak_usage(fd, kind, result != 0);
     errno = code;
     return result;
 }

@@ -1,4 +1,4 @@
-// verbshare_open and the keeper, against an agent that the test plays.
+// verbshare_open and the AgentWatcher, against an agent that the test plays.
 #include <gmock/gmock.h>
 #include <poll.h>
 #include <sys/wait.h>
@@ -161,7 +161,7 @@ TEST_F(Open, BadArgumentsAreRefused) {
     EXPECT_EQ(std::async([] { return std::string(verbshare_last_error()); }).get(), "");
 }
 
-TEST_F(Open, TheKeeperHandsBackToEachNewAgentAndCloseNeverWaitsForOne) {
+TEST_F(Open, TheWatcherHandsBackToEachNewAgentAndCloseNeverWaitsForOne) {
     add_grant();
     listen();
     auto opening = std::async(std::launch::async, [&] {

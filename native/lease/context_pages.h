@@ -14,9 +14,9 @@ using uverbs::is_method;
 using Answer = std::optional<Result<>>;
 
 // The ibv_contexts on one fd of a lease, normally one, and what they have borrowed.
-class Borrower {
+class ContextPages {
 public:
-    explicit Borrower(Holding::Match match)
+    explicit ContextPages(Holding::Match match)
         : holding_(std::move(match.holding)), device_(*match.device), claims_(device_) {}
 
     // `begins`: the command is the first request for a page from a new ibv_context.

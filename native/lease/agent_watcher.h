@@ -9,13 +9,14 @@ namespace verbshare::lease {
 
 // A thread that sleeps on the connection to the agent. When the agent goes, the thread hands the
 // lease to its successor, so that later processes of the container can still join.
-class Keeper {
+class AgentWatcher {
 public:
-    // Both must outlive the keeper.
-    Keeper(const Grants& grants, const HeldDevices& devices) : grants_(grants), devices_(devices) {}
-    Keeper(const Keeper&) = delete;
+    // Both must outlive the watcher.
+    AgentWatcher(const Grants& grants, const HeldDevices& devices)
+        : grants_(grants), devices_(devices) {}
+    AgentWatcher(const AgentWatcher&) = delete;
     // Not under the ProcessLock.
-    ~Keeper();
+    ~AgentWatcher();
 
     Result<> start(Fd connection);
     // A forked child has the connection but no thread. This starts one. Under the ProcessLock.

@@ -1,4 +1,4 @@
-#include "native/lease/borrower.h"
+#include "native/lease/context_pages.h"
 
 #include <rdma/mlx5_user_ioctl_verbs.h>
 
@@ -44,7 +44,7 @@ bool wants_non_cached_page(ib_uverbs_ioctl_hdr& command) {
            value_of(command, MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE) == MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC;
 }
 
-Answer Borrower::answer(ib_uverbs_ioctl_hdr& command, bool begins) {
+Answer ContextPages::answer(ib_uverbs_ioctl_hdr& command, bool begins) {
     if (is_method(command, MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC)) {
         return lend_page(command, begins);
     }
@@ -66,7 +66,7 @@ Answer Borrower::answer(ib_uverbs_ioctl_hdr& command, bool begins) {
     return std::nullopt;
 }
 
-Result<> Borrower::lend_page(ib_uverbs_ioctl_hdr& command, bool begins) {
+Result<> ContextPages::lend_page(ib_uverbs_ioctl_hdr& command, bool begins) {
     const wire::Page* page = &device_.header().shared_page;
     if (begins) {
         ++contexts_;
@@ -86,7 +86,7 @@ Result<> Borrower::lend_page(ib_uverbs_ioctl_hdr& command, bool begins) {
     return {};
 }
 
-Result<> Borrower::lend_var(ib_uverbs_ioctl_hdr& command) {
+Result<> ContextPages::lend_var(ib_uverbs_ioctl_hdr& command) {
     if (static_cast<uint32_t>(value_of(command, kVarAllocFlags, 0)) != 0) {
         return fail(EOPNOTSUPP, "the lease on ", device_.label(), " has only plain VARs")
             .with_fix("pass no flags to mlx5dv_alloc_var");
@@ -97,7 +97,7 @@ Result<> Borrower::lend_var(ib_uverbs_ioctl_hdr& command) {
     return {};
 }
 
-Answer Borrower::take_back_page(uint64_t handle) {
+Answer ContextPages::take_back_page(uint64_t handle) {
     // When libmlx5 cannot map the page that it has just got, it destroys handle 0 by mistake. That
     // is the PD's handle, so it means no other page.
     if (handle == 0) {
@@ -110,7 +110,7 @@ Answer Borrower::take_back_page(uint64_t handle) {
 }
 
 // libmlx5 asserts that a destroy succeeds, so this does even after a reset.
-Answer Borrower::take_back(Kind kind, uint64_t handle) {
+Answer ContextPages::take_back(Kind kind, uint64_t handle) {
     const auto entries = claims_.entries(kind);
     const auto entry = std::ranges::find(entries, handle, &wire::Page::handle);
     if (entry == entries.end()) return std::nullopt;

@@ -1,4 +1,4 @@
-#include "native/lease/keeper.h"
+#include "native/lease/agent_watcher.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -38,25 +38,25 @@ bool is_transient(int code) {
 
 }  // namespace
 
-Keeper::~Keeper() {
+AgentWatcher::~AgentWatcher() {
     if (!started_ || origin_.inherited()) return;
     eventfd_write(stop_.get(), 1);
     pthread_join(thread_, nullptr);
 }
 
-Result<> Keeper::start(Fd connection) {
+Result<> AgentWatcher::start(Fd connection) {
     connection_ = std::move(connection);
     return start_thread();
 }
 
-void Keeper::resume_after_fork() {
+void AgentWatcher::resume_after_fork() {
     // After a failure, the next call tries again.
     if (origin_.inherited() && intact()) static_cast<void>(start_thread());
 }
 
 // Of the files that the fds name. A later open may get the same records and tables at the same
 // numbers, but never the same connection.
-uint64_t Keeper::fingerprint() const {
+uint64_t AgentWatcher::fingerprint() const {
     uint64_t hash = 0;
     const auto add = [&](int fd) {
         struct stat status {};
@@ -76,14 +76,14 @@ uint64_t Keeper::fingerprint() const {
     return hash;
 }
 
-Result<> Keeper::start_thread() {
+Result<> AgentWatcher::start_thread() {
     Fd stop(eventfd(0, EFD_CLOEXEC));
     if (!stop) return fail_errno("cannot start the lease's thread");
     stop_ = std::move(stop);
     fingerprint_ = fingerprint();
     const auto entry = [](void* self) -> void* {
         pthread_setname_np(pthread_self(), "verbshare");
-        static_cast<Keeper*>(self)->run();
+        static_cast<AgentWatcher*>(self)->run();
         return nullptr;
     };
     if (const int code = create_quiet_thread(&thread_, entry, this); code != 0) {
@@ -95,13 +95,13 @@ Result<> Keeper::start_thread() {
     return {};
 }
 
-void Keeper::run() {
+void AgentWatcher::run() {
     while (sleep(connection_.get(), -1) == Wake::kHangUp && reconnect()) {
     }
 }
 
 // False if the lease was closed first.
-bool Keeper::reconnect() {
+bool AgentWatcher::reconnect() {
     Backoff backoff(kLongestPauseMs);
     // An agent that has refused is asked again, since its device may have been busy, but seldom.
     std::optional<uint64_t> refused_by;
@@ -128,7 +128,7 @@ bool Keeper::reconnect() {
     return false;
 }
 
-Keeper::Wake Keeper::sleep(int connection, int timeout_ms) const {
+AgentWatcher::Wake AgentWatcher::sleep(int connection, int timeout_ms) const {
     std::array<pollfd, 2> watched{{{stop_.get(), POLLIN}, {connection, POLLRDHUP}}};
     const int ready = TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), timeout_ms));
     // Only this thread changes the fds while it runs, so it needs no lock to look at them.

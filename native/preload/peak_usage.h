@@ -14,21 +14,22 @@ struct Peak {
     std::atomic<bool> refused;
 };
 
-struct DeviceTally {
+struct DevicePeaks {
     decltype(wire::TableHeader::address) address;
     Peak pages;
     Peak vars;
 };
 
-struct Tally {
+struct PeakUsage {
     uint64_t key;
-    std::array<DeviceTally, wire::kMaxDevices> devices;
+    std::array<DevicePeaks, wire::kMaxDevices> devices;
 };
 
-// Makes a tally that lasts as long as this process, and names it in the environment.
-Result<Tally*> share_tally();
+// Makes a PeakUsage that lasts as long as this process, and names it in the environment.
+Result<PeakUsage*> share_peak_usage();
 
-// After a request on `fd` for a page or VAR. It does nothing unless the environment names a tally.
-void add_to_tally(int fd, lease::Kind kind, bool refused);
+// After a request on `fd` for a page or VAR. It does nothing unless the environment names a
+// PeakUsage.
+void note_peak_usage(int fd, lease::Kind kind, bool refused);
 
 }  // namespace verbshare
