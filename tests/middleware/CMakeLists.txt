@@ -1,0 +1,5 @@
+pkg_check_modules(mpi IMPORTED_TARGET ompi-c)
+if(mpi_FOUND)
+    add_executable(mpi-ring mpi_ring.c)
+    target_link_libraries(mpi-ring PRIVATE PkgConfig::mpi)
+endif()
