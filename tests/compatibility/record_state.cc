@@ -5,7 +5,6 @@
 #include "plugin/grant_writer.h"
 #include "tests/support/checks.h"
 #include "tests/support/node.h"
-#include "tests/support/simulator.h"
 
 namespace verbshare::test {
 namespace {
@@ -13,8 +12,8 @@ namespace {
 void record(const Path& folder) {
     const Path fixture = folder / "state";
     if (exists(fixture)) throw std::runtime_error(fixture.native() + " is frozen already");
-    const Simulator simulator({"--devices", "2"});
-    Node node(simulator.environment(), must(read_file(folder / "config.yaml", 1 << 20)));
+    Node node(
+        {.nics = {"--devices", "2"}, .config = must(read_file(folder / "config.yaml", 1 << 20))});
     pb::Request pause;
     pause.mutable_pause()->set_device("mlx5_1");
     pause.mutable_pause()->set_paused(true);

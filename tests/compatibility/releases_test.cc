@@ -4,7 +4,6 @@
 #include "plugin/grant_writer.h"
 #include "tests/support/checks.h"
 #include "tests/support/node.h"
-#include "tests/support/simulator.h"
 
 namespace verbshare::test {
 namespace {
@@ -70,8 +69,8 @@ protected:
     }
 
     const Path folder_ = releases_folder() / GetParam();
-    Simulator simulator_{"--devices", "2"};
-    Node node_{simulator_.environment(), must(read_file(folder_ / "config.yaml", 1 << 20))};
+    Node node_{
+        {.nics = {"--devices", "2"}, .config = must(read_file(folder_ / "config.yaml", 1 << 20))}};
     std::vector<Path> grants_;
 };
 

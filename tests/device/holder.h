@@ -19,31 +19,6 @@
 // For tests in which this process, or a forked child, holds a lease through libverbshare.
 namespace verbshare::test {
 
-// A node whose units are given out again, as the kubelet does once their pods have ended.
-class ReusedNode : public Node {
-public:
-    ReusedNode() : Node({}, "pools: [{resourceName: mlx5, threadDomains: 6, vars: 2}]") {}
-
-    void forget_containers() { tds_taken_ = vars_taken_ = 0; }
-
-    Environment new_container(uint32_t td_units, uint32_t var_units = 0) {
-        std::vector<std::vector<std::string>> ids;
-        if (td_units != 0) ids.push_back(units(pb::UNIT_KIND_TD, tds_taken_, td_units));
-        if (var_units != 0) ids.push_back(units(pb::UNIT_KIND_VAR, vars_taken_, var_units));
-        tds_taken_ += td_units;
-        vars_taken_ += var_units;
-        std::vector<Path> grants(ids.size());
-        std::ranges::transform(ids, grants.begin(), [&](auto& some) { return allocate(some); });
-        ids.resize(2);
-        must(start(ids[0], ids[1]));
-        return container(grants);
-    }
-
-private:
-    uint32_t tds_taken_ = 0;
-    uint32_t vars_taken_ = 0;
-};
-
 // A node with 6 TD units and 2 VAR units, all free at the start of each case. An agent takes
 // seconds to start in the VM, so the cases of a suite share one for as long as they leave it at
 // rest.
@@ -55,7 +30,8 @@ protected:
     void SetUp() override {
         nic = Nic::first();
         if (!nic) GTEST_SKIP() << "no mlx5 device";
-        if (!node) node.emplace();
+        if (!node)
+            node.emplace(Environment{}, "pools: [{resourceName: mlx5, threadDomains: 6, vars: 2}]");
         node->forget_containers();
     }
 
@@ -65,7 +41,7 @@ protected:
     }
 
     std::optional<Nic> nic;
-    static inline std::optional<ReusedNode> node;
+    static inline std::optional<Node> node;
 };
 
 inline verbshare_open_attr attr_for(const Environment& container, uint32_t flags = 0) {

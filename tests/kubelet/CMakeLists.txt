@@ -13,7 +13,7 @@ endforeach()
 add_library(kubelet_stubs OBJECT ${stubs})
 target_link_libraries(kubelet_stubs PUBLIC verbshare_kubelet_proto verbshare_grpc)
 
-add_library(test_kubelet STATIC kubelet.cc plugin_process.cc pods.cc)
+add_library(test_kubelet STATIC kube_node.cc kubelet.cc plugin_process.cc pods.cc)
 target_link_libraries(test_kubelet PUBLIC test_support verbshare_kubelet_proto
                                    PRIVATE kubelet_stubs)
 # Benchmarks time calls through these.

@@ -6,7 +6,6 @@
 #include "tests/model/scenario.h"
 #include "tests/support/checks.h"
 #include "tests/support/node.h"
-#include "tests/support/simulator.h"
 
 namespace verbshare::test {
 namespace {
@@ -30,7 +29,7 @@ public:
                 }
                 Counts& idle = kernels_own_[offer.address()];
                 insist(eventually(
-                           [&] { return (idle = simulator_.books(offer.address()))["var"] == 0; }),
+                           [&] { return (idle = node_.sim().books(offer.address()))["var"] == 0; }),
                        "the stock outlived the agent");
             }
         }
@@ -104,9 +103,9 @@ public:
     }
 
     void reset(const std::string& address) override {
-        if (++resets_ % 2 == 0) return simulator_.fault(address, "fatal");
-        simulator_.fault(address, "unbind");
-        simulator_.fault(address, "bind");
+        if (++resets_ % 2 == 0) return node_.sim().fault(address, "fatal");
+        node_.sim().fault(address, "unbind");
+        node_.sim().fault(address, "bind");
     }
 
     std::string take_own_step(Dice&) override { return {}; }
@@ -175,7 +174,7 @@ private:
             if (found != right)
                 amiss += Text<255>(address, ": ", found, " ", what, ", not ", right, "\n").view();
         };
-        Counts books = simulator_.books(address);
+        Counts books = node_.sim().books(address);
         for (const auto& [kind, count] : kernels_own_.at(address)) {
             books[kind] -= count;
         }
@@ -203,8 +202,8 @@ private:
         return amiss;
     }
 
-    Simulator simulator_{"--devices", "2", "--vars", std::to_string(kReservedVars)};
-    Node node_{simulator_.environment(), kPool};
+    Node node_{
+        {.nics = {"--devices", "2", "--vars", std::to_string(kReservedVars)}, .config = kPool}};
     TempDir mounts_;
     Units units_;
     std::map<std::string, Counts> kernels_own_;    // by address

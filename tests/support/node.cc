@@ -1,30 +1,57 @@
 #include "tests/support/node.h"
 
+#include <iostream>
+
 #include "proto/unit.h"
-#include "tests/support/checks.h"
 
 namespace verbshare::test {
 
 using namespace std::chrono_literals;
 
-Node::Node(Environment environment, const std::string& config)
-    : state_{directory_ / "state"}, environment_(std::move(environment)) {
-    set_config(config);
-    start_agent();
+Node::Node(Environment nics, const std::string& config) : environment_(std::move(nics)) {
+    restart_with(config);
+}
+
+Node::~Node() {
+    print_log_on_failure("agent", agent_.get());
+}
+
+void Node::print_log_on_failure(const char* name, const Process* daemon) {
+    if (daemon != nullptr && (testing::Test::HasFailure() || std::uncaught_exceptions() > 0)) {
+        std::cout << "The " << name << "'s log:\n" << daemon->output();
+    }
+}
+
+void Node::boot(const NodeSpec& spec) {
+    if (!simulator_) start_simulator(spec);
+    restart_with(spec.config);
+}
+
+void Node::start_simulator(const NodeSpec& spec) {
+    simulator_ = spec.topology.empty()
+                     ? std::make_unique<Simulator>(spec.nics)
+                     : std::make_unique<Simulator>(Topology{spec.topology}, spec.nics);
+    environment_ = simulator_->environment();
 }
 
 void Node::set_config(const std::string& config) {
-    directory_.write("config.yaml", config);
+    scratch_.write("config.yaml", config);
 }
 
-void Node::start_agent() {
+void Node::start_agent(const Command& options) {
     agent_.reset();
-    agent_ = std::make_unique<Process>(Command{program("verbshare-agent"), "--state-dir",
-                                               state_.root, "--config", directory_ / "config.yaml"},
-                                       environment_);
+    Command command{program("verbshare-agent"), "--state-dir", state_.root, "--config",
+                    scratch_ / "config.yaml"};
+    command.insert(command.end(), options.begin(), options.end());
+    agent_ = std::make_unique<Process>(command, environment_);
     if (!agent_->says("agent ready")) {
         throw std::runtime_error("the agent did not start:\n" + agent_->output());
     }
+}
+
+void Node::restart_with(const std::string& config) {
+    set_config(config);
+    start_agent();
 }
 
 Result<pb::Reply> Node::call(const pb::Request& request) const {
@@ -37,10 +64,46 @@ pb::Status Node::status() const {
     return must(call(request)).status();
 }
 
+pb::DeviceStatus Node::device(const std::string& address) const {
+    const pb::Status now = status();
+    for (const pb::DeviceStatus& each : now.devices()) {
+        if (each.address() == address) return each;
+    }
+    throw std::runtime_error("no " + address + " in:\n" + now.DebugString());
+}
+
+std::string Node::notes(const std::string& address) const {
+    std::string text;
+    const pb::DeviceStatus found = device(address);
+    for (const std::string& note : found.notes()) {
+        text.append(text.empty() ? "" : "\n").append(note);
+    }
+    return text;
+}
+
 pb::Inventory Node::inventory() const {
     pb::Inventory inventory;
     must(read_state(state_.inventory(), inventory));
     return inventory;
+}
+
+Lines Node::offers() const {
+    Lines lines;
+    const pb::Inventory offered = inventory();
+    for (const pb::Resource& resource : offered.resources()) {
+        for (const pb::Offer& offer : resource.offers()) {
+            Text<255> line(resource.name(), " ", offer.address(), " ", offer.units());
+            if (!offer.unhealthy().empty()) line.append(", ", offer.unhealthy_size());
+            if (offer.has_fault()) line.append(" ", offer.fault().reason());
+            lines.emplace_back(line.view());
+        }
+    }
+    return lines;
+}
+
+testing::AssertionResult Node::comes_to_offer(const Lines& expected) const {
+    if (eventually([&] { return offers() == expected; })) return testing::AssertionSuccess();
+    return testing::AssertionFailure() << "it offers " << testing::PrintToString(offers());
 }
 
 bool Node::at_rest() const {
@@ -100,7 +163,7 @@ Result<> Node::start(const std::vector<std::string>& units, const std::vector<st
 }
 
 Environment Node::container(const std::vector<Path>& grants) {
-    const Path mounts = directory_ / random_name();
+    const Path mounts = scratch_ / random_name();
     must(make_directory(mounts, 0755));
     for (const Path& grant : grants) {
         pb::GrantRecord record;
@@ -125,6 +188,19 @@ Environment Node::new_container(uint32_t td_units, uint32_t var_units) {
     if (ids[0].empty()) std::swap(ids[0], ids[1]);
     must(start(ids[0], ids[1]));
     return container(grants);
+}
+
+testing::AssertionResult Node::moves_data(const std::vector<std::string>& units) {
+    const Path grant = allocate(units);
+    if (const auto started = start(units); !started) {
+        return testing::AssertionFailure() << started.error().message.c_str();
+    }
+    const Outcome hello = run({program("verbshare-hello")}, container({grant}));
+    return testing::AssertionResult(hello.status == 0) << hello.output;
+}
+
+Command holding_hello() {
+    return {program("verbshare-hello"), "--hold"};
 }
 
 }  // namespace verbshare::test

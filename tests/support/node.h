@@ -1,33 +1,69 @@
 #pragma once
 
+#include <gmock/gmock.h>
+
 #include <memory>
 #include <string>
 
 #include "proto/control_channel.h"
+#include "tests/support/checks.h"
 #include "tests/support/process.h"
+#include "tests/support/simulator.h"
 #include "tests/support/temp_dir.h"
 
 namespace verbshare::test {
 
-// A real agent on a state directory of its own, and what a test needs to play the plugin. The NICs
-// are those of `environment`: a Simulator's, or else whichever this process sees.
+using Lines = std::vector<std::string>;
+
+struct NodeSpec {
+    Command nics;          // options of `verbshare-sim serve`
+    std::string topology;  // or the text of its topology file
+    std::string config;    // the agent's YAML, or empty for the defaults
+};
+
+// The node of every test that runs real processes: NICs, and an agent on a state directory of its
+// own. The test plays the plugin, unless it uses KubeNode (tests/kubelet/kube_node.h). A test that
+// fails gets the agent's log printed.
 class Node {
 public:
-    // `config` is YAML, or empty for the defaults. Waits until the agent is ready.
-    explicit Node(Environment environment = {}, const std::string& config = "");
+    struct Off {};
 
-    const StateDir& state() const { return state_; }
-    const Environment& environment() const { return environment_; }
-    Process& agent() { return *agent_; }
-    void start_agent();
+    // On a simulator of its own. Waits until the agent is ready.
+    explicit Node(const NodeSpec& spec = {}) { boot(spec); }
+    // On NICs that exist already: another node's, or with {} those that this process sees.
+    Node(Environment nics, const std::string& config);
+    // Starts nothing.
+    explicit Node(Off) {}
+    ~Node();
+
+    // The steps of the first constructor, for a test that acts between them.
+    void start_simulator(const NodeSpec& spec = {});
     // Takes effect at the next start.
     void set_config(const std::string& config);
+    // Kills any earlier agent, and waits until the new one is ready.
+    void start_agent(const Command& options = {});
+    void restart_with(const std::string& config);
+
+    const TempDir& scratch() const { return scratch_; }
+    const StateDir& state() const { return state_; }
+    // What a process needs to see the NICs.
+    const Environment& environment() const { return environment_; }
+    Simulator& sim() const { return *simulator_; }
+    Process& agent() const { return *agent_; }
 
     Result<pb::Reply> call(const pb::Request& request) const;
     pb::Status status() const;
-    pb::Inventory inventory() const;
+    pb::DeviceStatus device(const std::string& address) const;
+    // The device's notes, one to a line.
+    std::string notes(const std::string& address) const;
     // Whether no lease is left and every stock is full.
     bool at_rest() const;
+
+    // These read the file that the plugin reads, and do not ask the agent.
+    pb::Inventory inventory() const;
+    // As in "rdma/mlx5-td 0000:3b:00.0 8", or with 8 unhealthy "... 8, 8 port_down".
+    Lines offers() const;
+    testing::AssertionResult comes_to_offer(const Lines& expected) const;
 
     // The IDs of `count` units of the first device that has that kind.
     std::vector<std::string> units(pb::UnitKind kind, uint32_t first, uint32_t count) const;
@@ -41,14 +77,26 @@ public:
     // Allocates and starts units that no earlier call took, and returns the container's
     // environment.
     Environment new_container(uint32_t td_units, uint32_t var_units = 0);
+    // Gives their units out again, as the kubelet does once their pods have ended.
+    void forget_containers() { next_unit_ = {}; }
+    // Runs verbshare-hello in a new container that has these units.
+    testing::AssertionResult moves_data(const std::vector<std::string>& units);
+
+protected:
+    void boot(const NodeSpec& spec);
+    static void print_log_on_failure(const char* name, const Process* daemon);
 
 private:
-    TempDir directory_;
-    StateDir state_;
+    TempDir scratch_;
+    StateDir state_{scratch_ / "state"};
+    std::unique_ptr<Simulator> simulator_;
     Environment environment_;
     std::unique_ptr<Process> agent_;
     std::array<uint32_t, 2> next_unit_{};
     int64_t last_allocation_ = 0;
 };
+
+// Says "holding", and moves data until SIGTERM.
+Command holding_hello();
 
 }  // namespace verbshare::test

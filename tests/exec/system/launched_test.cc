@@ -6,7 +6,6 @@
 #include "tests/exec/commands.h"
 #include "tests/support/checks.h"
 #include "tests/support/node.h"
-#include "tests/support/simulator.h"
 
 namespace verbshare::test {
 namespace {
@@ -16,8 +15,7 @@ using testing::HasSubstr;
 class Launched : public testing::Test {
 protected:
     void boot(const std::string& devices = "{}") {
-        simulator.emplace(Topology{"devices: [" + devices + "]"});
-        node.emplace(simulator->environment());
+        node.emplace(NodeSpec{.topology = "devices: [" + devices + "]"});
         container = node->new_container(2);
     }
     Outcome report(const Command& words) {
@@ -27,7 +25,6 @@ protected:
         return run(under_exec({"sh", "-c", script}), container);
     }
 
-    std::optional<Simulator> simulator;
     std::optional<Node> node;
     Environment container;
 };
@@ -127,8 +124,8 @@ TEST_F(Launched, AProgramThatOpensTheDeviceAgainAfterAResetGetsAFreshLease) {
     boot("{address: '0000:3b:00.0'}");
     Process survivor(plain_verbs({"open", "qps=1", "wait", "open", "qps=1"}), container);
     ASSERT_TRUE(survivor.says("qps: ok"));
-    simulator->fault("0000:3b:00.0", "unbind");
-    simulator->fault("0000:3b:00.0", "bind", {"--name", "mlx5_7", "--uverbs", "7"});
+    node->sim().fault("0000:3b:00.0", "unbind");
+    node->sim().fault("0000:3b:00.0", "bind", {"--name", "mlx5_7", "--uverbs", "7"});
     ASSERT_TRUE(eventually([&] { return report({"info"}).output.starts_with("mlx5_7"); }));
     survivor.send("\n");
     EXPECT_EQ(survivor.wait(), 0) << survivor.output();
@@ -157,9 +154,9 @@ TEST_F(Launched, WithNoGidInfoAndDoctorAskForASecondaryNetwork) {
 TEST_F(Launched, DoctorNamesAPortThatIsDownAndAVerbThatFails) {
     boot();
     const Process holder(under_exec({"cat"}), container);
-    simulator->fail("mlx5_0", "create-qp", 1, EINVAL);
+    node->sim().fail("mlx5_0", "create-qp", 1, EINVAL);
     EXPECT_THAT(report({"doctor"}).output, HasSubstr("FAIL  data      ibv_create_qp on mlx5_0"));
-    simulator->fault("mlx5_0", "port-down");
+    node->sim().fault("mlx5_0", "port-down");
     EXPECT_THAT(report({"doctor"}).output, HasSubstr("FAIL  port      mlx5_0 port 1 is down"));
 }
 

@@ -170,8 +170,7 @@ void fill_disk(const Path& directory) {
 
 TEST(FullDisk, IsReportedAndHarmsNoGrant) {
     if (!enter_mount_namespace()) GTEST_SKIP() << "no mount namespace for a small file system";
-    const Simulator sim;
-    Node node(sim.environment());
+    Node node;
     node.agent().stop(SIGTERM);
     const Path disk = node.state().root;
     ASSERT_EQ(mount("tmpfs", disk.c_str(), "tmpfs", 0, "size=64m,nr_inodes=100"), 0);
@@ -181,7 +180,7 @@ TEST(FullDisk, IsReportedAndHarmsNoGrant) {
     holder.does({"open", "start-traffic"});
 
     fill_disk(disk / "filler");
-    sim.fault("mlx5_0", "port-down");
+    node.sim().fault("mlx5_0", "port-down");
     EXPECT_TRUE(node.agent().says("No space left on device"));
     EXPECT_THAT(node.status().problems(), testing::Contains(HasSubstr("No space left")));
     EXPECT_TRUE(node.inventory().resources(0).offers(0).unhealthy().empty());

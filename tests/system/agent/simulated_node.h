@@ -1,11 +1,7 @@
 #pragma once
 
-#include <gmock/gmock.h>
-
-#include "tests/support/checks.h"
 #include "tests/support/node.h"
 #include "tests/support/scripted_holder.h"
-#include "tests/support/simulator.h"
 
 namespace verbshare::test {
 
@@ -13,7 +9,7 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::StartsWith;
 
-// An agent on simulated NICs. A test must leave the first NIC as it found it.
+// A Node whose tests must leave the first NIC as they found it.
 class SimulatedNode : public testing::Test {
 protected:
     static constexpr const char* kNic = "0000:00:10.0";
@@ -22,14 +18,13 @@ protected:
 
     explicit SimulatedNode(const std::vector<std::string>& options = {},
                            const std::string& config = kConfig)
-        : sim(options), node(sim.environment(), config) {}
+        : node({.nics = options, .config = config}) {}
 
     void TearDown() override {
         ASSERT_TRUE(node.agent().running()) << node.agent().output();
         EXPECT_TRUE(eventually([this] { return node.at_rest() && sim.books(kNic) == baseline; }))
             << node.status().DebugString() << testing::PrintToString(sim.books(kNic)) << "\nwas "
             << testing::PrintToString(baseline);
-        if (HasFailure()) std::cout << "The agent's log:\n" << node.agent().output();
     }
 
     std::vector<std::string> tds(uint32_t first, uint32_t count) const {
@@ -42,8 +37,8 @@ protected:
         return eventually([&] { return fault() == reason; });
     }
 
-    Simulator sim;
     Node node;
+    Simulator& sim = node.sim();
     Counts baseline = sim.books(kNic);
 };
 

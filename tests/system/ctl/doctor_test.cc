@@ -27,8 +27,7 @@ std::vector<std::string> failures(const Node& node) {
 }
 
 TEST(CtlDoctor, AHealthyNodePasses) {
-    const Simulator sim;
-    const Node node(sim.environment(), kSmallPool);
+    const Node node({.config = kSmallPool});
     EXPECT_THAT(ctl(node, {"doctor"}), exits(0, "ok    stock     18 pages and 1 VAR in reserve"));
     const ControlClient plugin = connect_as_plugin(node, {"rdma/p-td", "rdma/p-var"});
     EXPECT_THAT(failures(node), IsEmpty());
@@ -44,8 +43,7 @@ TEST(CtlDoctor, EachFaultOfTheMachineFailsOneCheckWithItsFix) {
         {"{netnsMode: exclusive, devices: [{}]}", "^netns: .* / run `rdma system set netns shared"},
     };
     for (const auto& [topology, failure] : cases) {
-        const Simulator sim(Topology{topology});
-        EXPECT_THAT(failures(Node(sim.environment(), kSmallPool)),
+        EXPECT_THAT(failures(Node({.topology = topology, .config = kSmallPool})),
                     ElementsAre(ContainsRegex(failure)));
     }
 }
@@ -58,9 +56,8 @@ TEST(CtlDoctor, ADeviceNodeThatIsMissing) {
 }
 
 TEST(CtlDoctor, ADeviceThatHasGone) {
-    const Simulator sim({"--devices", "2"});
-    const Node node(sim.environment(), kSmallPool);
-    sim.fault("mlx5_1", "unbind");
+    const Node node({.nics = {"--devices", "2"}, .config = kSmallPool});
+    node.sim().fault("mlx5_1", "unbind");
     ASSERT_TRUE(eventually([&] {
         return node.status().devices(1).fault().message().find("removed") != std::string::npos;
     }));
@@ -68,8 +65,7 @@ TEST(CtlDoctor, ADeviceThatHasGone) {
 }
 
 TEST(CtlDoctor, APoolThatMatchesNothingFailsOnlyIfNoOtherHasADevice) {
-    const Simulator sim;
-    Node node(sim.environment(), "pools: [{resourceName: roce, selectors: {linkTypes: ether}}]");
+    Node node({.config = "pools: [{resourceName: roce, selectors: {linkTypes: ether}}]"});
     EXPECT_THAT(failures(node), ElementsAre(ContainsRegex("^pools: roce.* / .*devices")));
     node.set_config(
         "pools: [{resourceName: roce, selectors: {linkTypes: ether}}, resourceName: b]");
@@ -78,8 +74,7 @@ TEST(CtlDoctor, APoolThatMatchesNothingFailsOnlyIfNoOtherHasADevice) {
 }
 
 TEST(CtlDoctor, APoolWhoseDevicesOfferNothing) {
-    const Simulator sim({"--no-blueflame", "--vars", "0"});
-    EXPECT_THAT(failures(Node(sim.environment())),
+    EXPECT_THAT(failures(Node({.nics = {"--no-blueflame", "--vars", "0"}})),
                 ElementsAre(ContainsRegex("^pools: no device offers a unit / .")));
 }
 
@@ -97,8 +92,7 @@ TEST(CtlDoctor, AStockThatANeighbourKeepsShortOrThatIsPaused) {
 }
 
 TEST(CtlDoctor, InAClusterEveryResourceMustBeRegistered) {
-    const Simulator sim;
-    const Node node(sim.environment(), kSmallPool);
+    const Node node({.config = kSmallPool});
     EXPECT_THAT(
         run(ctl_command(node.state().root, {"doctor"}), {{"KUBERNETES_SERVICE_HOST", "set"}}),
         exits(1, "FAIL  kubelet   no plugin is connected"));
@@ -109,8 +103,7 @@ TEST(CtlDoctor, InAClusterEveryResourceMustBeRegistered) {
 }
 
 TEST(CtlDoctor, ALowMemlockFailsWhereContainersInheritIt) {
-    const Simulator sim;
-    Node node(sim.environment(), kSmallPool);
+    Node node({.config = kSmallPool});
     const rlimit low{64 << 10, 64 << 10};
     ASSERT_EQ(prlimit(node.agent().pid(), RLIMIT_MEMLOCK, &low, nullptr), 0);
     EXPECT_THAT(ctl(node, {"doctor"}), exits(0, "warn  memlock   64 KiB"));

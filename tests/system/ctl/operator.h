@@ -1,12 +1,9 @@
 #pragma once
 
-#include <gmock/gmock.h>
 #include <google/protobuf/util/json_util.h>
 
 #include "ctl/report.pb.h"
-#include "tests/support/checks.h"
 #include "tests/support/node.h"
-#include "tests/support/simulator.h"
 
 namespace verbshare::test {
 

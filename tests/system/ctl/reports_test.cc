@@ -60,22 +60,20 @@ TEST(CtlReports, WithNoAgentEachSaysSoAndMakesNothing) {
 }
 
 TEST(CtlReports, TheStateDirectoryComesFromAFlagOrElseTheEnvironment) {
-    const Simulator sim;
-    const Node node(sim.environment(), kSmallPool);
+    const Node node({.config = kSmallPool});
     const TempDir empty;
     const std::string tool = program("verbsharectl");
     EXPECT_EQ(run({tool, "ping"}, {{"VERBSHARE_STATE_DIR", node.state().root}}).status, 0);
     const Environment elsewhere{{"VERBSHARE_STATE_DIR", empty.path()}};
     EXPECT_EQ(run({tool, "ping", "--state-dir", node.state().root}, elsewhere).status, 0);
-    Environment simulated = sim.environment();
+    Environment simulated = node.environment();
     simulated.insert(elsewhere.begin(), elsewhere.end());
     EXPECT_THAT(run({tool, "run", "--state-dir", node.state().root, "--", "env"}, simulated),
                 exits(0, "VERBSHARE_GRANTS=" + node.state().root.native()));
 }
 
 TEST(CtlReports, StatusShowsUnitsAndLeasesByPodName) {
-    const Simulator sim({"--devices", "2"});
-    Node node(sim.environment(), kSmallPool);
+    Node node({.nics = {"--devices", "2"}, .config = kSmallPool});
     Process holder({program("verbshare-hello"), "--hold", "--threads", "4"}, node.new_container(3));
     ASSERT_TRUE(holder.says("holding")) << holder.output();
     pb::Request request;
@@ -88,7 +86,7 @@ TEST(CtlReports, StatusShowsUnitsAndLeasesByPodName) {
     }
     request.mutable_owners()->set_listed_unix_nanos(INT64_MAX);
     must(node.call(request));
-    sim.fault("mlx5_1", "port-down");
+    node.sim().fault("mlx5_1", "port-down");
     ASSERT_TRUE(eventually([&] { return node.status().devices(1).has_fault(); }));
 
     EXPECT_THAT(ctl(node, {"status"}).output,
@@ -104,8 +102,8 @@ TEST(CtlReports, StatusShowsUnitsAndLeasesByPodName) {
 }
 
 TEST(CtlReports, DevicesListsEachWithItsPoolOrTheReasonThatItHasNone) {
-    const Simulator sim(Topology{"devices: [{vfs: 1, vars: 0}, {vendor: 8086, driver: ice}]"});
-    const Node node(sim.environment(), kSmallPool);
+    const Node node({.topology = "devices: [{vfs: 1, vars: 0}, {vendor: 8086, driver: ice}]",
+                     .config = kSmallPool});
     const Outcome text = ctl(node, {"devices"});
     EXPECT_THAT(text, exits(0, "the device has no VARs"));
     EXPECT_THAT(text.output, AllOf(ContainsRegex("0000:00:10.0 +mlx5_0 +pf [^\n]* p +ok\n"),
@@ -119,8 +117,7 @@ TEST(CtlReports, DevicesListsEachWithItsPoolOrTheReasonThatItHasNone) {
 }
 
 TEST(CtlReports, WithNoNicEachSaysWhy) {
-    const Simulator sim({"--devices", "0"});
-    const Node node(sim.environment());
+    const Node node({.nics = {"--devices", "0"}});
     for (const char* name : {"status", "devices"}) {
         EXPECT_THAT(ctl(node, {name}), exits(0, "no mlx5 NIC"));
         EXPECT_THAT(ctl(node, {name, "--json"}), exits(0, "no mlx5 NIC"));
@@ -174,8 +171,7 @@ TEST(CtlPause, LetsGoOfEverythingAndResumeBringsTheSameUnitsBack) {
 }
 
 TEST(CtlPause, TakesOneDeviceByNameOrAddress) {
-    const Simulator sim({"--devices", "2"});
-    const Node node(sim.environment(), kSmallPool);
+    const Node node({.nics = {"--devices", "2"}, .config = kSmallPool});
     for (const char* device : {"mlx5_1", "0000:00:11.0", "00:11.0"}) {
         const auto paused = parsed<report::Pause>(ctl(node, {"pause", device, "--json"}));
         ASSERT_EQ(paused.devices_size(), 1);

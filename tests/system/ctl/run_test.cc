@@ -95,8 +95,7 @@ TEST_F(CtlPrivateRun, ATemporaryDirectoryThatCannotBeUsedIsNamed) {
 }
 
 TEST(CtlRun, RunsOnOneAgentShareItsPoolAndGiveTheirUnitsBack) {
-    const Simulator sim;
-    const Node node(sim.environment(), kSmallPool);
+    const Node node({.config = kSmallPool});
     const std::string hello = program("verbshare-hello");
     Process first(ctl_command(node.state().root, {"run", "--td", "6", "--", hello, "--hold"}),
                   node.environment());
@@ -113,18 +112,16 @@ TEST(CtlRun, RunsOnOneAgentShareItsPoolAndGiveTheirUnitsBack) {
 }
 
 TEST(CtlRun, ThePoolCanBeNamed) {
-    const Simulator sim(Topology{"devices: [{linkType: infiniband}, {linkType: ether}]"});
-    const Node node(sim.environment(),
-                    "pools: [{resourceName: ib, selectors: {linkTypes: infiniband}},"
-                    "        {resourceName: roce}]");
+    const Node node({.topology = "devices: [{linkType: infiniband}, {linkType: ether}]",
+                     .config = "pools: [{resourceName: ib, selectors: {linkTypes: infiniband}},"
+                               "        {resourceName: roce}]"});
     EXPECT_THAT(ctl(node, {"run", "--pool", "roce", "--", program("verbshare-hello")}),
                 exits(0, "lease on 0000:00:11.0"));
     EXPECT_THAT(ctl(node, {"run", "--pool", "rocee", "--", "true"}), exits(1, "no such pool"));
 }
 
 TEST(CtlRun, APoolThatAKubeletManagesIsRefused) {
-    const Simulator sim;
-    Node node(sim.environment(), kSmallPool);
+    Node node({.config = kSmallPool});
     {
         const ControlClient plugin = connect_as_plugin(node, {"rdma/p-td", "rdma/p-var"});
         EXPECT_THAT(ctl(node, {"run", "--", "true"}), exits(1, "a kubelet manages"));

@@ -1,2 +1,1 @@
 verbshare_test(fleet_tests LABEL system LIBRARIES test_kubelet PROGRAMS programs)
-target_sources(fleet_tests PRIVATE machine.cc)

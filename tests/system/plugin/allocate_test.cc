@@ -42,14 +42,14 @@ TEST_F(Allocate, WritesAGrantThatAnyUserReadsAndMountsItWithStandIns) {
     const auto edits = must(
         kubelet.allocate(kTd, {"0000:02:00.0-td-3", "0000:00:00.0-td-1", "0000:02:00.0-td-0"}));
 
-    const Path grant = state.grants() / list_directory(state.grants()).at(0);
+    const Path grant = state().grants() / list_directory(state().grants()).at(0);
     EXPECT_THAT(mounts_of(edits),
                 ElementsAre(grant.native() + " at /run/verbshare/grants/mlx5-td ro"));
     EXPECT_THAT(nodes_of(edits), ElementsAre("/dev/null at /dev/infiniband/uverbs0 rw",
                                              "/dev/null at /dev/infiniband/uverbs2 rw"));
     EXPECT_THAT(edits.env(), IsEmpty());
-    EXPECT_EQ(status(grant).permissions(), perms(0755));
-    EXPECT_EQ(status(grant / kGrantRecordFile).permissions(), perms(0444));
+    EXPECT_EQ(std::filesystem::status(grant).permissions(), perms(0755));
+    EXPECT_EQ(std::filesystem::status(grant / kGrantRecordFile).permissions(), perms(0444));
     const pb::GrantRecord record = record_of(edits);
     EXPECT_EQ(record.resource(), kTd);
     EXPECT_EQ(record.pool(), "mlx5");
@@ -72,7 +72,7 @@ TEST_F(Allocate, AddsWhatTheConfigAsksForAndBothKindsAgree) {
     const auto edits =
         must(pods.admit({"both", {{.limits = {{kTd, 1}, {kVar, 1}}}}})).containers[0].edits;
 
-    const std::string files = state.pod_files() / "0.1.0-abc";
+    const std::string files = state().pod_files() / "0.1.0-abc";
     EXPECT_THAT(mounts_of(edits),
                 ElementsAre(HasSubstr(" at /run/verbshare/grants/mlx5-td ro"),
                             files + "/bin at /run/verbshare/bin ro",
@@ -88,12 +88,12 @@ TEST_F(Allocate, AddsWhatTheConfigAsksForAndBothKindsAgree) {
 TEST_F(Allocate, AMovedKubeletRootAndARelativeStateDirStillGiveHostPaths) {
     publish(inventory_of(1, 4, 0));
     plugin = std::make_unique<PluginProcess>(
-        Command{"env", "-C", directory.path(), program("verbshare-plugin"), "--state-dir=./state/",
+        Command{"env", "-C", scratch().path(), program("verbshare-plugin"), "--state-dir=./state/",
                 "--device-plugin-dir=device-plugins", "--metrics-address=127.0.0.1:0",
                 "--pod-resources-socket=elsewhere/pod-resources/kubelet.sock"});
     must(kubelet.await(kTd));
     const Path grant = must(kubelet.allocate(kTd, {kUnit})).mounts(0).host_path();
-    EXPECT_EQ(grant.parent_path(), std::filesystem::canonical(state.grants()));
+    EXPECT_EQ(grant.parent_path(), std::filesystem::canonical(state().grants()));
 }
 
 TEST_F(Allocate, BadIdsGetAClearErrorAndNoGrant) {
@@ -121,7 +121,7 @@ TEST_F(Allocate, BadIdsGetAClearErrorAndNoGrant) {
     second_is_bad.add_containers()->add_ids(kUnit);
     second_is_bad.add_containers()->add_ids("nonsense");
     EXPECT_EQ(kubelet.call(kTd, "Allocate", second_is_bad.SerializeAsString()).code(), EINVAL);
-    EXPECT_THAT(list_directory(state.grants()), IsEmpty());
+    EXPECT_THAT(list_directory(state().grants()), IsEmpty());
     must(kubelet.allocate(kTd, {kUnit}));
     EXPECT_TRUE(eventually([&] {
         return plugin->metric(R"(verbshare_kubelet_calls_total{resource="rdma/mlx5-td",)"
@@ -144,8 +144,8 @@ TEST_F(Allocate, GrantsGetYoungerAcrossARestartWithTheClockSetBack) {
     pb::GrantRecord from_the_future;
     const int64_t tomorrow = (std::chrono::system_clock::now() + 24h).time_since_epoch() / 1ns;
     from_the_future.set_allocated_unix_nanos(tomorrow);
-    directory.write("state/grants/earlier/record", encode_state(from_the_future));
-    directory.write("state/grants/torn/record", "VSST");
+    scratch().write("state/grants/earlier/record", encode_state(from_the_future));
+    scratch().write("state/grants/torn/record", "VSST");
     int64_t previous = tomorrow;
     for (int run = 0; run < 3; ++run) {
         serve(inventory_of(1, 4, 0));
@@ -155,15 +155,15 @@ TEST_F(Allocate, GrantsGetYoungerAcrossARestartWithTheClockSetBack) {
             EXPECT_GT(time, std::exchange(previous, time));
         }
     }
-    EXPECT_THAT(list_directory(state.grants()), SizeIs(32));
+    EXPECT_THAT(list_directory(state().grants()), SizeIs(32));
 }
 
 TEST_F(Allocate, StaleDraftsAreClearedAndLostOnesReplaced) {
-    const Path stale = directory.write("state/drafts/stale/record", "half");
+    const Path stale = scratch().write("state/drafts/stale/record", "half");
     serve(inventory_of(1, 4, 0));
     EXPECT_FALSE(exists(stale.parent_path()));
-    for (const std::string& name : list_directory(state.drafts())) {
-        remove_tree(state.drafts() / name);
+    for (const std::string& name : list_directory(state().drafts())) {
+        remove_tree(state().drafts() / name);
     }
     EXPECT_THAT(record_of(must(kubelet.allocate(kTd, {kUnit}))).units(), ElementsAre(kUnit));
 }
@@ -172,16 +172,16 @@ TEST_F(Allocate, AFullDiskGivesAClearErrorAndHarmsNoGrant) {
     if (run({"unshare", "--map-root-user", "--mount", "true"}).status != 0) {
         GTEST_SKIP() << "cannot make a mount namespace for a small file system";
     }
-    const Path inventory = directory.write("inventory", encode_state(inventory_of(1, 4, 0)));
+    const Path inventory = scratch().write("inventory", encode_state(inventory_of(1, 4, 0)));
     const char* on_small_disk = R"(mount -t tmpfs -o size=1m none "$0" && mkdir "$0/grants" &&
                                    cp "$1" "$0" && shift && exec "$@")";
-    Command command{"unshare", "--map-root-user", "--mount",  "sh",
-                    "-c",      on_small_disk,     state.root, inventory};
-    std::ranges::copy(plugin_command(state, kubelet), std::back_inserter(command));
+    Command command{"unshare", "--map-root-user", "--mount",    "sh",
+                    "-c",      on_small_disk,     state().root, inventory};
+    std::ranges::copy(plugin_command(state(), kubelet), std::back_inserter(command));
     plugin = std::make_unique<PluginProcess>(command);
     must(kubelet.await(kTd));
     const std::string root = "/proc/" + std::to_string(plugin->pid()) + "/root";
-    const StateDir inside{root + state.root.native()};
+    const StateDir inside{root + state().root.native()};
     const Path first = root + must(kubelet.allocate(kTd, {kUnit})).mounts(0).host_path();
 
     std::ofstream(inside.root / "filler") << std::string(2 << 20, 'x');

@@ -23,20 +23,19 @@ protected:
         must(pods.start(container));
         bystander = hold(container);
         ASSERT_TRUE(settles());
-        baseline = sim->books("mlx5_0");
+        baseline = sim().books("mlx5_0");
     }
 
     void TearDown() override {
         if (bystander) {
             EXPECT_EQ(bystander->stop(SIGTERM), 0) << bystander->output();
         }
-        WithAgent::TearDown();
     }
 
     // The kubelet runs in this process: it is stopped with its calls and streams cut.
     void kill_victims() {
         if ((GetParam() & kPlugin) != 0) plugin->stop(SIGKILL);
-        if ((GetParam() & kAgent) != 0) node->agent().stop(SIGKILL);
+        if ((GetParam() & kAgent) != 0) agent().stop(SIGKILL);
         if ((GetParam() & kKubelet) != 0) kubelet.stop();
     }
 
@@ -45,10 +44,10 @@ protected:
         std::ranges::shuffle(order, random);
         for (const Victims victim : order) {
             if ((GetParam() & victim) == 0) continue;
-            if (victim == kAgent) node->start_agent();
+            if (victim == kAgent) start_agent();
             if (victim == kKubelet) kubelet.start();
             if (victim == kPlugin) {
-                plugin = std::make_unique<PluginProcess>(plugin_command(node->state(), kubelet));
+                plugin = std::make_unique<PluginProcess>(plugin_command(state(), kubelet));
             }
         }
         ASSERT_TRUE(eventually([&] { return plugin->get("/readyz").status == 200; }));
@@ -73,7 +72,7 @@ protected:
     // Whether only the bystander's lease is left, and the stock is full.
     bool settles() {
         return eventually([&] {
-            const pb::Status now = node->status();
+            const pb::Status now = status();
             return now.leases_size() == 1 && now.leases(0).findings().empty() &&
                    now.devices(0).stock_pages() == now.devices(0).wanted_pages() &&
                    now.devices(0).stock_vars() == now.devices(0).wanted_vars();
@@ -81,10 +80,10 @@ protected:
     }
 
     void expect_nothing_leaked() {
-        EXPECT_TRUE(settles()) << node->status().DebugString();
-        EXPECT_TRUE(eventually([&] { return sim->books("mlx5_0") == baseline; }));
-        EXPECT_EQ(sim->books("mlx5_0"), baseline);
-        EXPECT_FALSE(exists(node->state().set_aside()));
+        EXPECT_TRUE(settles()) << status().DebugString();
+        EXPECT_TRUE(eventually([&] { return sim().books("mlx5_0") == baseline; }));
+        EXPECT_EQ(sim().books("mlx5_0"), baseline);
+        EXPECT_FALSE(exists(state().set_aside()));
     }
 
     std::mt19937 random{seed()};
@@ -105,7 +104,7 @@ TEST_P(Crash, AfterEveryStepOfAContainersLifeLosesNothing) {
     crash();
     const Outcome joined = run({program("verbshare-hello"), "--threads=1"}, inside(container));
     EXPECT_EQ(joined.status, 0) << joined.output;
-    EXPECT_THAT(node->status().leases(), SizeIs(2));
+    EXPECT_THAT(status().leases(), SizeIs(2));
 
     // The container ends while they are away, and is restarted.
     kill_victims();

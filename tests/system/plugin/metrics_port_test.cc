@@ -51,7 +51,7 @@ TEST_F(MetricsPort, APortInUseIsAClearError) {
     serve(inventory_of(1, 4, 0));
     const std::string log = plugin->output();
     const size_t address = log.find("127.0.0.1:");
-    Command second = plugin_command({directory / "other-state"}, kubelet);
+    Command second = plugin_command({scratch() / "other-state"}, kubelet);
     second.back() = "--metrics-address=" + log.substr(address, log.find('\n', address) - address);
     const Outcome outcome = run(second);
     EXPECT_EQ(outcome.status, 1);

@@ -36,30 +36,6 @@ std::set<std::string> devices_of(const Container& container) {
     return devices;
 }
 
-void PluginAlone::TearDown() {
-    if (HasFailure() && plugin) std::cerr << "the plugin's log:\n" << plugin->output();
-}
-
-void PluginAlone::publish(const pb::Inventory& inventory) {
-    must(replace_file(state.inventory(), encode_state(inventory), 0600));
-}
-
-void PluginAlone::serve(const pb::Inventory& inventory, const Command& options) {
-    plugin.reset();
-    publish(inventory);
-    std::map<std::string, int> before;
-    for (const pb::Resource& resource : inventory.resources()) {
-        before[resource.name()] = kubelet.advertised(resource.name()).registrations;
-    }
-    Command command = plugin_command(state, kubelet);
-    command.insert(command.end(), options.begin(), options.end());
-    plugin = std::make_unique<PluginProcess>(command);
-    for (const auto& entry : before) {
-        must(kubelet.await(
-            entry.first, [&](const Advertised& now) { return now.registrations > entry.second; }));
-    }
-}
-
 pb::GrantRecord PluginAlone::record_of(const v1beta1::ContainerEdits& edits) {
     pb::GrantRecord record;
     must(read_state(Path(edits.mounts(0).host_path()) / kGrantRecordFile, record));

@@ -47,7 +47,7 @@ TEST_F(Registration, OutlivesAKubeletThatIsKilledAndLeavesItsSocket) {
     serve(inventory_of(1, 4, 0));
     kubelet.stop();
     for (int life = 0; life < 3; ++life) {
-        Process other({test_program("stand-in-kubelet"), "--dir", directory.path()});
+        Process other({test_program("stand-in-kubelet"), "--dir", scratch().path()});
         other.send("await " + kTd + "\n");
         ASSERT_TRUE(other.says("ok 4")) << other.output();
         other.stop(SIGKILL);
@@ -64,7 +64,7 @@ TEST_F(Registration, OutlivesAKubeletThatIsKilledAndLeavesItsSocket) {
 TEST_F(Registration, WaitsForAKubeletThatStartsLaterAndSaysWhy) {
     kubelet.stop();
     publish(inventory_of(1, 4, 0));
-    plugin = std::make_unique<PluginProcess>(plugin_command(state, kubelet));
+    plugin = std::make_unique<PluginProcess>(plugin_command(state(), kubelet));
     EXPECT_TRUE(plugin->says("start the kubelet, or pass its --device-plugin-dir"));
     EXPECT_EQ(plugin->metric(R"(verbshare_kubelet_registered{resource="rdma/mlx5-td"})"), 0);
     kubelet.start();
@@ -82,14 +82,14 @@ TEST_F(Registration, RegistersAgainWhenTheKubeletDropsTheStream) {
 TEST_F(Registration, ARefusalIsLoggedAndTriedAgain) {
     kubelet.refuse_registrations(true);
     publish(inventory_of(1, 4, 0));
-    plugin = std::make_unique<PluginProcess>(plugin_command(state, kubelet));
+    plugin = std::make_unique<PluginProcess>(plugin_command(state(), kubelet));
     EXPECT_TRUE(plugin->says("the resource name is invalid"));
     kubelet.refuse_registrations(false);
     must(kubelet.await(kTd));
 }
 
 TEST_F(Registration, ResourcesComeAndGoWithTheInventory) {
-    plugin = std::make_unique<PluginProcess>(plugin_command(state, kubelet));
+    plugin = std::make_unique<PluginProcess>(plugin_command(state(), kubelet));
     publish(inventory_of(1, 4, 0));
     must(kubelet.await(kTd, has_healthy(4)));
     publish(inventory_of(1, 2, 1));
@@ -108,7 +108,7 @@ TEST_F(Registration, ResourcesComeAndGoWithTheInventory) {
 
 TEST_F(Registration, ADamagedInventoryChangesNothing) {
     serve(inventory_of(1, 4, 0));
-    must(replace_file(state.inventory(), "VSST and then nonsense", 0600));
+    must(replace_file(state().inventory(), "VSST and then nonsense", 0600));
     EXPECT_TRUE(plugin->says("inventory ignored"));
     pb::Inventory escaping = inventory_of(1, 8, 0);
     escaping.mutable_resources(0)->set_name("rdma/../../etc");
@@ -140,15 +140,15 @@ TEST_F(Registration, SigtermRemovesTheSocketsAndLeavesTheListsAndGrants) {
     must(kubelet.allocate(kTd, {"0000:00:00.0-td-0"}));
     EXPECT_EQ(plugin->stop(SIGTERM), 0);
     EXPECT_THAT(sockets(), IsEmpty());
-    EXPECT_THAT(list_directory(state.drafts()), IsEmpty());
-    EXPECT_THAT(list_directory(state.grants()), SizeIs(1));
+    EXPECT_THAT(list_directory(state().drafts()), IsEmpty());
+    EXPECT_THAT(list_directory(state().grants()), SizeIs(1));
     ASSERT_TRUE(eventually([&] { return !kubelet.advertised(kTd).watching; }));
     EXPECT_THAT(kubelet.advertised(kTd).healthy(), SizeIs(4));
 }
 
 TEST_F(Registration, ASecondPluginIsRefusedAndHarmsNothing) {
     serve(inventory_of(1, 4, 0));
-    const Outcome second = run(plugin_command(state, kubelet));
+    const Outcome second = run(plugin_command(state(), kubelet));
     EXPECT_EQ(second.status, 1);
     EXPECT_THAT(second.output, HasSubstr("another plugin runs on"));
     EXPECT_THAT(sockets(), SizeIs(1));
@@ -157,11 +157,11 @@ TEST_F(Registration, ASecondPluginIsRefusedAndHarmsNothing) {
 
 TEST_F(Registration, ExitsWhenTheKubeletsDirectoryIsMovedAway) {
     serve(inventory_of(1, 4, 0));
-    std::filesystem::rename(kubelet.device_plugin_dir(), directory / "old");
+    std::filesystem::rename(kubelet.device_plugin_dir(), scratch() / "old");
     EXPECT_EQ(plugin->wait(), 1);
     EXPECT_THAT(plugin->output(), HasSubstr("device-plugins was removed"));
 
-    const Outcome again = run(plugin_command(state, kubelet));
+    const Outcome again = run(plugin_command(state(), kubelet));
     EXPECT_EQ(again.status, 1);
     EXPECT_THAT(again.output, HasSubstr("pass the kubelet's directory as --device-plugin-dir"));
 }
@@ -180,7 +180,7 @@ TEST_F(Registration, ExitsWhenTheKubeletsDirectoryIsMadeAnew) {
 
 TEST_F(Registration, ExitsWhenItCanNoLongerWriteGrants) {
     serve(inventory_of(1, 4, 0));
-    std::filesystem::remove_all(state.grants());
+    std::filesystem::remove_all(state().grants());
     EXPECT_EQ(plugin->wait(), 1);
     EXPECT_THAT(plugin->output(), HasSubstr("grants was removed"));
 }
@@ -188,7 +188,7 @@ TEST_F(Registration, ExitsWhenItCanNoLongerWriteGrants) {
 TEST_F(Registration, BadUsageExitsWithTwo) {
     for (const char* bad : {"--metrics-address=9477", "--metrics-address=127.0.0.1:65536",
                             "--agent-grace=0", "--log-level=loud", "--nonsense"}) {
-        Command command = plugin_command(state, kubelet);
+        Command command = plugin_command(state(), kubelet);
         command.back() = bad;
         EXPECT_EQ(run(command).status, 2) << bad;
     }
@@ -209,8 +209,8 @@ TEST_F(Registration, NeedsNoCapabilitiesAndNoWritableRoot) {
                     "-c",
                     R"(mount --bind "$0" "$0" && mount -o remount,bind,ro / &&
                        exec setpriv --bounding-set=-all --inh-caps=-all --no-new-privs "$@")",
-                    directory.path()};
-    std::ranges::copy(plugin_command(state, kubelet), std::back_inserter(command));
+                    scratch().path()};
+    std::ranges::copy(plugin_command(state(), kubelet), std::back_inserter(command));
     plugin = std::make_unique<PluginProcess>(command);
     EXPECT_THAT(must(read_file("/proc/" + std::to_string(plugin->pid()) + "/status", 1 << 16)),
                 HasSubstr("CapEff:\t0000000000000000"));

@@ -15,13 +15,13 @@ TEST_F(WithAgent, PreStartMakesOneNamedLeaseOfBothKindsAndDataMoves) {
     boot();
     const Container container = admit("kv-0", 3, 1);
     must(kubelet.pre_start(kVar, container.ids.at(kVar)));
-    const pb::Status status = node->status();
-    ASSERT_THAT(status.leases(), SizeIs(1));
-    EXPECT_THAT(status.leases(0).grants(), SizeIs(2));
-    EXPECT_EQ(status.leases(0).state(), "ready");
-    EXPECT_TRUE(status.plugin_connected());
-    EXPECT_THAT(status.registered(), testing::ElementsAre(kTd, kVar));
-    EXPECT_TRUE(eventually([&] { return node->status().leases(0).container().pod() == "kv-0"; }));
+    const pb::Status now = status();
+    ASSERT_THAT(now.leases(), SizeIs(1));
+    EXPECT_THAT(now.leases(0).grants(), SizeIs(2));
+    EXPECT_EQ(now.leases(0).state(), "ready");
+    EXPECT_TRUE(now.plugin_connected());
+    EXPECT_THAT(now.registered(), testing::ElementsAre(kTd, kVar));
+    EXPECT_TRUE(eventually([&] { return status().leases(0).container().pod() == "kv-0"; }));
     EXPECT_THAT(hello(container), HasSubstr("with 3 TD and 1 VAR units"));
 }
 
@@ -31,7 +31,7 @@ TEST_F(WithAgent, APodsSeriesAndIdleLeaseGoWithIt) {
     ASSERT_TRUE(eventually([&] { return shows(R"(pod="never-opens",container="main")"); }));
     pods.remove("never-opens");
     EXPECT_TRUE(eventually([&] { return !shows("never-opens"); }));
-    EXPECT_TRUE(eventually([&] { return node->at_rest() && granted_tds() == 0; }));
+    EXPECT_TRUE(eventually([&] { return at_rest() && granted_tds() == 0; }));
 }
 
 TEST_F(WithAgent, ABusyNodeHasEveryDocumentedMetricAndPassesPromtool) {
@@ -39,7 +39,7 @@ TEST_F(WithAgent, ABusyNodeHasEveryDocumentedMetricAndPassesPromtool) {
     const Container container = admit("kv-0", 2, 1);
     must(pods.start(container));
     const auto holder = hold(container);
-    sim->fault("mlx5_1", "port-down");
+    sim().fault("mlx5_1", "port-down");
     const std::string used = R"(verbshare_container_used{namespace="default",pod="kv-0",)"
                              R"(container="main",device="0000:00:10.0",kind="page"})";
     ASSERT_TRUE(eventually([&] { return plugin->metric(used) > 0 && shows("device_fault"); }));
@@ -59,7 +59,7 @@ TEST_F(WithAgent, ABusyNodeHasEveryDocumentedMetricAndPassesPromtool) {
     EXPECT_THAT(page, Not(HasSubstr("-td-")));
 
     const Outcome checked =
-        run({"sh", "-c", R"(promtool check metrics <"$0")", directory.write("page", page)});
+        run({"sh", "-c", R"(promtool check metrics <"$0")", scratch().write("page", page)});
     if (checked.status == 127) GTEST_SKIP() << "promtool is not installed";
     EXPECT_EQ(checked.status, 0) << checked.output;
 }
@@ -107,11 +107,11 @@ TEST_F(WithAgent, AnAllocationThatIsReplayedAfterARebootGetsItsLease) {
     const Container skipped = admit("no-pre-start", 2);
     must(pods.start(started));
     plugin.reset();
-    node->agent().stop();
+    agent().stop();
     kubelet.stop();
 
     kubelet.start();
-    node->start_agent();
+    start_agent();
     start_plugin();
     must(pods.start(started));
     EXPECT_THAT(hello(started), HasSubstr("with 2 TD and 1 VAR units"));
@@ -158,11 +158,11 @@ TEST_F(WithAgent, ARestartOfEverythingChangesNoListAndStopsNoHolder) {
     const auto holder = hold(container);
     const Advertised before = kubelet.advertised(kTd);
 
-    node->agent().stop();
+    agent().stop();
     ASSERT_TRUE(plugin->says("agent away"));
     EXPECT_EQ(plugin->metric("verbshare_agent_connected"), 0);
     EXPECT_EQ(plugin->get("/readyz").status, 503);
-    node->start_agent();
+    start_agent();
     EXPECT_TRUE(eventually([&] { return shows(R"(pod="kv-0")"); }));
     EXPECT_EQ(run({program("verbshare-hello"), "--threads=1"}, inside(container)).status, 0);
     EXPECT_EQ(kubelet.advertised(kTd).lists, before.lists);
@@ -176,16 +176,16 @@ TEST_F(WithAgent, ARestartOfEverythingChangesNoListAndStopsNoHolder) {
 
 TEST_F(WithAgent, UnitsAreUnhealthyOnceTheAgentHasBeenAwayTooLong) {
     boot({}, kSmallPool, {"--agent-grace=1"});
-    node->agent().stop();
+    agent().stop();
     EXPECT_THAT(await_healthy(0).ids(), SizeIs(8));
-    node->start_agent();
+    start_agent();
     await_healthy(8);
 }
 
 TEST_F(WithAgent, PreStartWaitsForAnAgentThatDiedAfterAllocate) {
     boot();
     const Container container = admit("kv-0", 2);
-    node->agent().stop();
+    agent().stop();
     const auto refused = kubelet.pre_start(kTd, container.ids.at(kTd), 6s);
     EXPECT_EQ(refused.code(), ETIMEDOUT);
     EXPECT_THAT(message_of(refused), HasSubstr("no agent runs on"));
@@ -193,7 +193,7 @@ TEST_F(WithAgent, PreStartWaitsForAnAgentThatDiedAfterAllocate) {
     const int lists = kubelet.pod_list_calls();
     auto starting = std::async([&] { return pods.start(container); });
     ASSERT_TRUE(eventually([&] { return kubelet.pod_list_calls() > lists; }));
-    node->start_agent();
+    start_agent();
     must(starting.get());
     hello(container);
 }
@@ -202,7 +202,7 @@ TEST_F(WithAgent, PreStartOfUnitsWithNoGrantSaysWhatToDo) {
     boot();
     EXPECT_THAT(message_of(kubelet.pre_start(kTd, {await_healthy(8).ids().front()})),
                 HasSubstr("recreate the pod"));
-    EXPECT_THAT(node->status().leases(), IsEmpty());
+    EXPECT_THAT(status().leases(), IsEmpty());
 }
 
 TEST_F(WithAgent, ABurstOfStartsStaysWithinThePodResourcesRateLimit) {
@@ -219,17 +219,17 @@ TEST_F(WithAgent, ABurstOfStartsStaysWithinThePodResourcesRateLimit) {
     for (auto& start : starts) {
         must(start.get());
     }
-    EXPECT_THAT(node->status().leases(), SizeIs(30));
+    EXPECT_THAT(status().leases(), SizeIs(30));
     EXPECT_EQ(kubelet.pod_list_refusals(), 0);
 }
 
 TEST_F(WithAgent, APortThatGoesDownAndUpChangesHealthAndNotCapacity) {
     boot();
     const Ids ids = await_healthy(8).ids();
-    sim->fault("mlx5_0", "port-down");
+    sim().fault("mlx5_0", "port-down");
     EXPECT_EQ(await_healthy(0).ids(), ids);
     EXPECT_TRUE(shows(R"(reason="port_down"} 1)"));
-    sim->fault("mlx5_0", "port-up");
+    sim().fault("mlx5_0", "port-up");
     EXPECT_EQ(await_healthy(8).ids(), ids);
     EXPECT_FALSE(shows("verbshare_device_fault"));
 }
@@ -237,9 +237,9 @@ TEST_F(WithAgent, APortThatGoesDownAndUpChangesHealthAndNotCapacity) {
 TEST_F(WithAgent, ANicThatReturnsUnderAnotherNumberKeepsItsIdsAndGetsANewStandIn) {
     boot();
     const Ids ids = await_healthy(8).ids();
-    sim->fault("mlx5_0", "unbind");
+    sim().fault("mlx5_0", "unbind");
     EXPECT_EQ(await_healthy(0).ids(), ids);
-    sim->fault("mlx5_0", "bind", {"--name", "mlx5_7", "--uverbs", "7"});
+    sim().fault("mlx5_0", "bind", {"--name", "mlx5_7", "--uverbs", "7"});
     EXPECT_EQ(await_healthy(8).ids(), ids);
     const Container container = admit("after", 1);
     EXPECT_EQ(container.edits.nodes(0).container_path(), "/dev/infiniband/uverbs7");
@@ -247,16 +247,16 @@ TEST_F(WithAgent, ANicThatReturnsUnderAnotherNumberKeepsItsIdsAndGetsANewStandIn
 }
 
 TEST_F(WithAgent, ANodeWithNoNicIsReadyAndAdvertisesOneThatAppears) {
-    sim = std::make_unique<Simulator>();
-    sim->fault("mlx5_0", "unbind");
+    start_simulator();
+    sim().fault("mlx5_0", "unbind");
     boot();
     EXPECT_THAT(kubelet.advertised(kTd).ids(), IsEmpty());
-    sim->fault("mlx5_0", "bind");
+    sim().fault("mlx5_0", "bind");
     await_healthy(8);
 }
 
 TEST_F(WithAgent, ANumaNodeOfOneIsAHintAndOfMinusOneIsNone) {
-    sim = std::make_unique<Simulator>(Topology{"devices: [{numaNode: 1}, {numaNode: -1}]"});
+    start_simulator({.topology = "devices: [{numaNode: 1}, {numaNode: -1}]"});
     boot();
     const v1beta1::DeviceList list = await_healthy(16).list;
     EXPECT_EQ(list.devices(0).topology().ShortDebugString(), "nodes { id: 1 }");
