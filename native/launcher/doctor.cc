@@ -47,6 +47,10 @@ bool check_gid(Findings& findings, const Text<95>& name, const Port& port) {
         findings.warn("gid", fail(EADDRNOTAVAIL, name, " has only link-local GIDs, such as GID ",
                                   gid->entry.gid_index)
                                  .with_fix(kGidFix));
+    } else if (!gid->own) {
+        findings.warn("gid", fail(EADDRNOTAVAIL, name, ": use GID ", gid->entry.gid_index, ". But ",
+                                  gid->address(), kForeignGid)
+                                 .with_fix(kForeignGidFix));
     } else {
         findings.ok("gid", name, ": use GID ", gid->entry.gid_index, ", ", gid->type(), ' ',
                     gid->address());

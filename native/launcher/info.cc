@@ -28,6 +28,8 @@ void print_port(const Port& port) {
     }
     if (port.roce() && (best == nullptr || !best->routable())) {
         printf("    no %s GID; %s\n", best == nullptr ? "usable" : "routable", kGidFix);
+    } else if (port.roce() && !best->own) {
+        printf("    GID %u%s; %s\n", best->entry.gid_index, kForeignGid, kForeignGidFix);
     }
 }
 

@@ -1,5 +1,7 @@
 #include "native/launcher/ports.h"
 
+#include <ifaddrs.h>
+
 #include <cstring>
 
 namespace verbshare::launcher {
@@ -16,9 +18,32 @@ bool is_ipv4(const Gid& gid) {
     return gid.entry.gid_type != IBV_GID_TYPE_IB && IN6_IS_ADDR_V4MAPPED(&address);
 }
 
+bool has_address(const ifaddrs& interface, const ibv_gid& gid) {
+    const in6_addr wanted = as_ipv6(gid);
+    const sockaddr* address = interface.ifa_addr;
+    if (address == nullptr) return false;
+    if (address->sa_family == AF_INET6) {
+        return IN6_ARE_ADDR_EQUAL(&reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr,
+                                  &wanted);
+    }
+    return address->sa_family == AF_INET && IN6_IS_ADDR_V4MAPPED(&wanted) &&
+           reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr == wanted.s6_addr32[3];
+}
+
+void mark_own(std::span<Gid> gids) {
+    ifaddrs* interfaces = nullptr;
+    if (getifaddrs(&interfaces) != 0) return;
+    for (const ifaddrs* each = interfaces; each != nullptr; each = each->ifa_next) {
+        for (Gid& gid : gids) {
+            gid.own = gid.own || has_address(*each, gid.entry.gid);
+        }
+    }
+    freeifaddrs(interfaces);
+}
+
 int merit(const Gid& gid) {
-    return (gid.routable() ? 4 : 0) + (gid.entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 0) +
-           (is_ipv4(gid) ? 1 : 0);
+    return (gid.routable() ? 8 : 0) + (gid.own ? 4 : 0) +
+           (gid.entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 0) + (is_ipv4(gid) ? 1 : 0);
 }
 
 Error query_failure(ibv_context* context, const char* verb, int code) {
@@ -65,6 +90,7 @@ Result<Port> Port::query(ibv_context* context, uint8_t number) {
         if (!port.roce() && entry.gid.global.interface_id == 0) continue;
         port.gids_[port.gid_count_++] = {entry};
     }
+    if (port.roce()) mark_own({port.gids_.data(), port.gid_count_});
     return port;
 }
 

@@ -16,6 +16,9 @@ struct Gid {
     bool routable() const;
 
     ibv_gid_entry entry;
+    // Whether an interface in this network namespace has the address. Linux lists every
+    // namespace's.
+    bool own;
 };
 
 // A port, and the entries of its GID table that are not empty.
@@ -30,7 +33,8 @@ public:
     const char* state() const;
 
     std::span<const Gid> gids() const { return {gids_.data(), gid_count_}; }
-    // The one to pass to a program: RoCE v2 before v1, and IPv4 before IPv6. Null if there is none.
+    // The one to pass to a program: the container's own before the node's, RoCE v2 before v1, and
+    // IPv4 before IPv6. Null if there is none.
     const Gid* best_gid() const;
 
 private:
@@ -45,5 +49,11 @@ Result<uint8_t> count_ports(ibv_context* context);
 // For a RoCE port that has no routable GID.
 inline constexpr const char* kGidFix =
     "give the NIC's interface an IP address on the node, or give the pod a secondary network on it";
+
+// For a RoCE port whose best GID is not the container's own.
+inline constexpr const char* kForeignGid =
+    " is outside this network namespace, so rdma_cm and NVIDIA's OFED and DOCA drivers refuse it";
+inline constexpr const char* kForeignGidFix =
+    "for those, give the pod a secondary network on the NIC, or use hostNetwork";
 
 }  // namespace verbshare::launcher

@@ -142,6 +142,24 @@ TEST_F(Launched, InfoAndDoctorNameTheUsableGidWhenGidZeroIsEmpty) {
     EXPECT_THAT(report({"doctor"}).output, AllOf(HasSubstr("use GID 4"), HasSubstr("ok    data")));
 }
 
+// The loopback address stands for the container's own, since every network namespace has it.
+TEST_F(Launched, TheContainersOwnGidComesBeforeTheNodes) {
+    boot("{linkType: ether, gids: [203.0.113.77 v2, 127.0.0.1 v1, 127.0.0.1 v2]}");
+    EXPECT_THAT(report({"info"}).output,
+                AllOf(HasSubstr("GID 2   RoCE v2     127.0.0.1  (use this one)\n"),
+                      Not(HasSubstr("secondary network"))));
+    EXPECT_THAT(report({"doctor"}).output, HasSubstr("ok    gid"));
+}
+
+TEST_F(Launched, WithOnlyTheNodesGidInfoAndDoctorSayWhoNeedsASecondaryNetwork) {
+    boot("{linkType: ether, gids: [203.0.113.77 v2]}");
+    const auto advice = AllOf(HasSubstr("NVIDIA's"), HasSubstr("secondary network"));
+    EXPECT_THAT(report({"info"}).output, advice);
+    const Outcome doctor = report({"doctor"});
+    EXPECT_THAT(doctor.output, AllOf(HasSubstr("warn  gid"), advice));
+    EXPECT_EQ(doctor.status, 0);
+}
+
 TEST_F(Launched, WithNoGidInfoAndDoctorAskForASecondaryNetwork) {
     boot("{linkType: ether, gids: [empty]}");
     EXPECT_THAT(report({"info"}).output,
