@@ -47,6 +47,7 @@ def pods_connect_through(nic, agent, kind):
         pods_nic = copy(nic)
         pods_nic.address = address
         rping(Peers(pods_nic, server, client))
+        expect(rf"RoCE v2 +{address} +\(use this one\)", run(*server, BUILD / "bin/verbshare", "info"))
 
 
 def rdma_cm_connects_through_a_macvlan(nic, agent):

@@ -95,6 +95,14 @@ class Nic:
         self.in_vm = not self.simulated and (self.path / "device/firmware_books").exists()
         self.roce = (self.path / "ports/1/link_layer").read_text() == "Ethernet\n"
         self.gid, self.address = next(iter(self.roce_addresses().items()), (0, None))
+        # For rdma_cm. The simulator has none, and its addresses are not this machine's.
+        self.address = None if self.simulated else self.address or self.ipoib_address()
+
+    def ipoib_address(self):
+        for interface in self.path.glob("device/net/*"):
+            for link in json.loads(run("ip", "-json", "-4", "address", "show", "dev", interface.name)):
+                return link["addr_info"][0]["local"]
+        return None
 
     def roce_addresses(self):
         """The IPv4 addresses that have a RoCE v2 GID, by its index."""

@@ -113,6 +113,8 @@ def qperf(peers, *tests):
     """Its ver_ tests check each value that an atomic returns."""
     port = unused_port()
     command = [installed("qperf"), "--listen_port", port]
+    if peers.nic.roce and not peers.nic.address:
+        raise Skip("on RoCE it needs rdma_cm")
     options = ["--id", f"{peers.nic.name}:1", "--time", 1, *(["--use_cm", 1] * peers.nic.roce)]
     host = peers.nic.address if peers.nic.roce else peers.host
     output = peers.pair(command, command + [host, *options, *tests, "quit"], on_tcp(port))
@@ -207,8 +209,8 @@ class Program:
     slow: bool = False  # left to the long runs, in the VM
 
     def run(self, peers):
-        if self.family.needs_rdma_cm and (peers.nic.simulated or not peers.nic.address):
-            raise Skip("it needs rdma_cm, and so the real driver and a RoCE port with an address")
+        if self.family.needs_rdma_cm and not peers.nic.address:
+            raise Skip("it needs rdma_cm, and so the real driver and an address on the NIC")
         before = peers.nic.bytes_carried()
         least = self.start(peers, *self.arguments)
         if before is not None:
