@@ -1,80 +1,100 @@
-"""Runs each of rdma-core's tests in a fork of its own, and writes a line of JSON for it.
+"""Runs rdma-core's tests, and writes a line of JSON for each.
 
 usage: each_test.py SUITE_DIRECTORY DEVICE REGEX RESULTS_FILE
 
-So a test that hangs or crashes costs no other, and what a test forgets to close ends with it.
+Each module runs in a fork. After a test that hangs or crashes, another fork runs the rest.
 """
 
 import contextlib
+import gc
+import importlib
 import json
 import os
 import random
 import re
-import select
 import signal
 import sys
-import tempfile
 import time
+import traceback
 import unittest
+from multiprocessing import Pipe
 
-HANG_SECONDS = 120
+HANG_SECONDS = int(os.environ.get("VERBSHARE_TEST_PATIENCE", 240))
 
 
-def load_tests(directory, device):
+def load_modules(directory, device):
     sys.path[:0] = [directory, f"{directory}/tests"]
     sys.argv[1:] = ["--dev", device]
-    from args_parser import parser
-    parser.parse_args()
-    import tests
-    # The tests import it when they need it, and it loads slowly.
+    importlib.import_module("args_parser").parser.parse_args()
+    # Several modules import this in their tests, and it loads slowly.
     with contextlib.suppress(unittest.SkipTest):
-        import tests.mlx5_prm_structs
-    for module in tests.__test_modules__:
-        for case in unittest.defaultTestLoader.loadTestsFromModule(module):
-            yield from case
+        importlib.import_module("tests.mlx5_prm_structs")
+    return importlib.import_module("tests").__test_modules__
 
 
-def run_here(test):
-    random.seed(test.id() + os.environ.get("VERBSHARE_TEST_SEED", "1"))
+def tests_in(module):
+    """Each one's name and how to make it. A module also holds the cases that it imports."""
+    for case in unittest.defaultTestLoader.loadTestsFromModule(module):
+        for test in case:
+            if type(test).__module__ == module.__name__:
+                yield test.id().removeprefix("tests."), type(test)
+
+
+def run_here(name, case):
+    random.seed(name + os.environ.get("VERBSHARE_TEST_SEED", "1"))
     result = unittest.TestResult()
-    unittest.TestSuite([test]).run(result)
+    unittest.TestSuite([case(name.rpartition(".")[2])]).run(result)
     for outcome, found in ("failed", result.errors + result.failures), ("skipped", result.skipped):
         if found:
-            return {"outcome": outcome, "detail": found[0][1].strip()[-2000:]}
-    return {"outcome": "passed", "detail": ""}
+            return outcome, found[0][1].strip()[-2000:]
+    return "passed", ""
 
 
-def run_in_a_fork(test):
-    with tempfile.TemporaryFile("w+") as answer:
-        child = os.fork()
-        if child == 0:
-            try:
-                os.setsid()
-                json.dump(run_here(test), answer)
-                answer.flush()
-            finally:
-                os._exit(0)
-        ending = os.pidfd_open(child)
-        ended = select.select([ending], [], [], HANG_SECONDS)[0]
-        os.close(ending)
+def be_the_fork(tests, answers):
+    try:
+        os.setsid()
+        for test in tests:
+            answer = run_here(*test)
+            gc.collect()  # closes what the test left open
+            answers.send(answer)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def run_in_a_fork(tests):
+    """Yields the outcome and its detail for each test, up to one that hangs or crashes."""
+    answers, forks_end = Pipe(duplex=False)
+    child = os.fork()
+    if child == 0:
+        be_the_fork(tests, forks_end)
+    forks_end.close()
+    try:
+        for _ in tests:
+            if not answers.poll(HANG_SECONDS):
+                yield "hung", f"no end in {HANG_SECONDS} s"
+                return  # with no wait, since it may be stuck in the kernel
+            yield answers.recv()
+    except EOFError:
+        yield "failed", "the process crashed"
+    finally:
         os.killpg(child, signal.SIGKILL)
-        if not ended:
-            return {"outcome": "hung", "detail": f"no end in {HANG_SECONDS} s"}
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        answer.seek(0)
-        return json.loads(answer.read() or "null") or {"outcome": "failed", "detail": f"crashed: {status}"}
+    os.waitpid(child, 0)
 
 
 def main(directory, device, only, results_file):
-    # A module also holds the cases that it imports from another.
-    tests = {test.id().removeprefix("tests."): test for test in load_tests(directory, device)}
-    with open(results_file, "w") as results:
-        for name, test in tests.items():
-            if re.search(only, name):
+    modules = load_modules(directory, device)
+    gc.freeze()
+    with open(results_file, "w", buffering=1) as results:
+        for module in modules:
+            left = [test for test in tests_in(module) if re.search(only, test[0])]
+            while left:
                 started = time.monotonic()
-                result = run_in_a_fork(test)
-                seconds = round(time.monotonic() - started, 2)
-                print(json.dumps({"test": name, **result, "seconds": seconds}), file=results, flush=True)
+                for outcome, detail in run_in_a_fork(left.copy()):
+                    seconds, started = time.monotonic() - started, time.monotonic()
+                    row = {"test": left.pop(0)[0], "outcome": outcome, "detail": detail, "seconds": seconds}
+                    print(json.dumps(row), file=results)
 
 
 if __name__ == "__main__":
