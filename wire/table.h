@@ -57,6 +57,9 @@ constexpr off_t var_slot(uint32_t index) {  // a write lock: lent to my mlx5dv_a
 constexpr off_t mapped_var_slot(uint32_t index) {  // a read lock: mapped by index
     return 2 * off_t{kMaxTableEntries} + index;
 }
+constexpr off_t reserved_page_slot(uint32_t index) {  // a write lock: my context counts on the page
+    return 3 * off_t{kMaxTableEntries} + index;
+}
 
 // Fills in the header's counts.
 Result<Fd> create_table(TableHeader header, std::span<const Page> pages,

@@ -63,7 +63,10 @@ struct verbshare_device {
     uint32_t pd_number;          /* for DEVX commands */
     uint32_t td_units;           /* the container's quota on this device */
     uint32_t var_units;
-    uint32_t pages; /* BlueFlame pages: one for each unit, or none without BlueFlame */
+    uint32_t pages; /* doorbell pages: one for each unit, or none without BlueFlame */
+    /* For other languages' bindings. The library of release 0.1.0 lacks these. */
+    int fd;             /* context->cmd_fd; give ibv_import_device a copy */
+    uint32_t pd_handle; /* pd->handle, for ibv_import_pd */
 };
 
 /* A lease has at least one device. They are in order of address. */

@@ -1,6 +1,6 @@
 # The decisions, which are tested without a device.
 add_library(verbshare_launcher_parts STATIC
-    arguments.cc json.cc placeholders.cc registers.cc)
+    arguments.cc json.cc placeholders.cc)
 target_link_libraries(verbshare_launcher_parts PUBLIC verbshare_base)
 verbshare_runs_in_pod(verbshare_launcher_parts)
 

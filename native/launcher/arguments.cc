@@ -9,7 +9,7 @@ namespace verbshare::launcher {
 const char* help_text() {
     return R"(Uses the container's lease on mlx5 devices.
 
-Usage: verbshare exec [--processes N] [--report [--json]] -- CMD [ARG...]
+Usage: verbshare exec [--processes N] [--no-placeholders] [--report [--json]] -- CMD [ARG...]
        verbshare info [--json]
        verbshare doctor [--json]
 
@@ -18,11 +18,12 @@ Usage: verbshare exec [--processes N] [--report [--json]] -- CMD [ARG...]
   doctor   moves bytes through the lease, and gives the fix for what fails
 
 Options:
-  --processes N   divides the pages among N processes or contexts that make QPs at once
-  --report        when CMD ends, prints on stderr the units that it needed
-  --json          prints the report as JSON
-  -h, --help      prints this
-  --version       prints the version
+  --processes N       gives each context an Nth of the pages for QPs outside a TD [one page]
+  --no-placeholders   passes CMD on as it is
+  --report            when CMD ends, prints on stderr the units that it needed
+  --json              prints the report as JSON
+  -h, --help          prints this
+  --version           prints the version
 
 In CMD, exec fills {fd} (the context), {pd} (the PD's handle), {pci} (the bus address) and {ibdev}
 (the name) of the first device. {pci:1} is the second's, and {{pci}} is the text {pci}.
@@ -84,6 +85,8 @@ Result<Arguments> parse_arguments(std::span<char*> words) {
             arguments.json = true;
         } else if (exec && word == "--report") {
             arguments.report = true;
+        } else if (exec && word == "--no-placeholders") {
+            arguments.placeholders = false;
         } else if (exec && (word == "--processes" || has_prefix(word, kProcessesIs))) {
             const char* following = index + 1 < words.size() ? words[index + 1] : "";
             const bool joined = has_prefix(word, kProcessesIs);

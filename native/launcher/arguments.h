@@ -17,6 +17,7 @@ struct Arguments {
     Action action = Action::kHelp;
     bool json = false;
     bool report = false;
+    bool placeholders = true;
     uint32_t processes = 0;  // 0 if it was not given
     std::span<char*> command;
 };

@@ -2,8 +2,6 @@
 
 #include <sys/resource.h>
 
-#include <cstdlib>
-
 #include "native/launcher/exec.h"
 #include "native/launcher/findings.h"
 #include "native/launcher/open_lease.h"
@@ -100,8 +98,6 @@ void check_device(Findings& findings, const verbshare_device& device) {
 }  // namespace
 
 bool run_doctor(bool as_json) {
-    // QPs then post through the non-cached page that the container's processes share.
-    setenv("MLX5_SHUT_UP_BF", "1", 1);
     Findings findings(as_json);
     const auto lease = OpenLease::open();
     if (!lease) findings.fail("lease", lease.error());

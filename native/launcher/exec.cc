@@ -5,17 +5,13 @@
 
 #include "native/launcher/child.h"
 #include "native/launcher/placeholders.h"
-#include "native/launcher/registers.h"
 #include "native/launcher/report.h"
 #include "native/lease/holding.h"
 #include "native/lease/owned.h"
+#include "native/lease/registers.h"
 
 namespace verbshare::launcher {
 namespace {
-
-constexpr const char* kTotalVariable = "MLX5_TOTAL_UUARS";
-constexpr const char* kDedicatedVariable = "MLX5_NUM_LOW_LAT_UUARS";
-constexpr const char* kNoBlueFlameVariable = "MLX5_SHUT_UP_BF";
 
 Result<> set_variable(const char* name, const char* value) {
     if (setenv(name, value, 1) != 0) return fail_errno("cannot set ", name);
@@ -47,27 +43,14 @@ const lease::HeldDevice* device_with_fewest_pages(const lease::HeldDevices& devi
     return fewest;
 }
 
-// Makes QPs outside a TD fit the lease. The user's own settings yield only to --processes.
-Result<> limit_registers(const lease::HeldDevices& devices, uint32_t processes) {
-    const char* no_blueflame = getenv(kNoBlueFlameVariable);
-    const bool chosen = getenv(kTotalVariable) != nullptr || getenv(kDedicatedVariable) != nullptr;
+// Each context then asks for that share of the pages, and gets as much of it as is free.
+Result<> divide_pages(const lease::HeldDevices& devices, uint32_t processes) {
     const lease::HeldDevice* device = device_with_fewest_pages(devices);
-    if (device == nullptr || (no_blueflame != nullptr && strcmp(no_blueflame, "0") != 0) ||
-        (chosen && processes == 0)) {
-        return {};
-    }
-    const uint32_t pages = device->header().page_count;
-    if (pages < processes) {
-        return fail(EDQUOT, processes, " processes need a page each, and the lease has ", pages,
-                    " on ", device->label())
-            .with_fix("request ", processes - pages,
-                      " more rdma/mlx5-td (the pool's -td resource), or set ", kNoBlueFlameVariable,
-                      "=1 to post without BlueFlame");
-    }
-    const auto registers = plan_registers(pages / std::max(processes, 1U), getpagesize());
-    if (!registers) return set_variable(kNoBlueFlameVariable, "1");
-    auto set = set_variable(kTotalVariable, Text<15>(registers->total).c_str());
-    return set ? set_variable(kDedicatedVariable, Text<15>(registers->dedicated).c_str()) : set;
+    if (device == nullptr || processes == 0) return {};
+    const auto share =
+        lease::plan_registers(device->header().page_count / processes, getpagesize());
+    auto set = set_variable(lease::kTotalVariable, Text<15>(share.total).c_str());
+    return set ? set_variable(lease::kDedicatedVariable, Text<15>(share.dedicated).c_str()) : set;
 }
 
 Result<Text<63>> value_of(Field field, const lease::HeldDevice& device) {
@@ -137,16 +120,17 @@ Result<Text<PATH_MAX>> find_preload() {
 
 Result<int> exec(const Arguments& arguments) {
     if (auto added = add_preload(); !added) return added.error();
-    const auto usage = arguments.report ? share_peak_usage() : nullptr;
+    const auto usage = arguments.report ? lease::share_peak_usage() : nullptr;
     if (!usage) return usage.error();
 
     const auto holding = lease::Holding::open();
     if (!holding) return holding.error();
     const lease::HeldDevices& devices = (*holding)->devices();
-    if (auto limited = limit_registers(devices, arguments.processes); !limited) {
-        return limited.error();
+    if (auto divided = divide_pages(devices, arguments.processes); !divided) return divided.error();
+    if (arguments.placeholders) {
+        if (auto filled = fill_placeholders(arguments.command, devices); !filled)
+            return filled.error();
     }
-    if (auto filled = fill_placeholders(arguments.command, devices); !filled) return filled.error();
     if (arguments.report) begin_report(**usage, devices);
 
     const auto wait_status = run_child(arguments.command.data());

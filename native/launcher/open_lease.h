@@ -2,9 +2,11 @@
 
 #include <verbshare.h>
 
+#include <cstdlib>
 #include <memory>
 
 #include "base/result.h"
+#include "native/lease/registers.h"
 
 namespace verbshare::launcher {
 
@@ -12,6 +14,8 @@ namespace verbshare::launcher {
 class OpenLease {
 public:
     static Result<OpenLease> open() {
+        // It then takes no page from the container's own programs.
+        setenv(lease::kNoBlueFlameVariable, "1", 1);
         verbshare_lease* lease = nullptr;
         const int result = verbshare_open(nullptr, &lease);
         if (result != 0) return fail(-result, verbshare_last_error());

@@ -6,6 +6,9 @@
 namespace verbshare::launcher {
 namespace {
 
+using lease::DevicePeaks;
+using lease::PeakUsage;
+
 struct Need {
     uint32_t td_units;
     uint32_t var_units;

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "native/lease/exchange.h"
-#include "native/preload/peak_usage.h"
+#include "native/lease/peak_usage.h"
 
 // `verbshare exec --report`.
 namespace verbshare::launcher {
 
-void begin_report(PeakUsage& usage, const lease::HeldDevices& devices);
+void begin_report(lease::PeakUsage& usage, const lease::HeldDevices& devices);
 // On stderr, because stdout is the command's.
-void print_report(const PeakUsage& usage, const lease::HeldDevices& devices, bool json);
+void print_report(const lease::PeakUsage& usage, const lease::HeldDevices& devices, bool json);
 
 }  // namespace verbshare::launcher

@@ -1,5 +1,7 @@
 #include "native/lease/claims.h"
 
+#include "native/lease/registers.h"
+
 namespace verbshare::lease {
 namespace {
 
@@ -9,7 +11,7 @@ off_t slot_of(Kind kind, uint32_t index) {
 
 Error past_quota(const HeldDevice& device, Kind kind, size_t quota) {
     if (kind == Kind::kPage) {
-        return fail(EDQUOT, "the lease's ", quota, " BlueFlame page", quota == 1 ? "" : "s", " on ",
+        return fail(EDQUOT, "the lease's ", quota, " page", quota == 1 ? "" : "s", " on ",
                     device.label(), quota == 1 ? " is" : " are", " in use")
             .with_fix(
                 "request more rdma/mlx5-td (the pool's -td resource) in the "
@@ -64,30 +66,79 @@ Use count_use(const HeldDevice& device) {
     return use;
 }
 
+uint32_t count_reservable(const HeldDevice& device, uint32_t most) {
+    uint32_t count = 0;
+    for (uint32_t index = 0; index < device.header().page_count && count < most; ++index) {
+        if (!is_locked(device, wire::page_slot(index)) &&
+            !is_locked(device, wire::reserved_page_slot(index))) {
+            ++count;
+        }
+    }
+    return count;
+}
+
 Claims::~Claims() {
     if (locks_ && !origin_.inherited()) locks_->unlock_all();
 }
 
-Result<uint32_t> Claims::claim(Kind kind) {
-    leave_claims_to_parent();
-    if (!locks_) {
-        auto opened = TableLocks::open(device_);
-        if (!opened) return opened.error();
-        locks_ = std::move(*opened);
+bool Claims::reserve(uint32_t count, Reservation reservation) {
+    if (!open_locks()) return false;
+    const uint32_t firm = reservation == Reservation::kFirm ? fewest_pages(getpagesize()) : 0;
+    const uint32_t quota = device_.header().page_count;
+    const auto before = reserved_;
+    uint32_t got = 0;
+    for (uint32_t index = 0; index < quota && got < count; ++index) {
+        if (reserved_[index] || of(Kind::kPage).mine[index] ||
+            !locks_->lock_exclusive(wire::reserved_page_slot(index))) {
+            continue;
+        }
+        reserved_[index] = true;
+        if (got < firm ? static_cast<bool>(try_lock(Kind::kPage, index))
+                       : !is_locked(device_, wire::page_slot(index))) {
+            ++got;
+        } else {
+            unreserve(index);
+        }
     }
+    for (uint32_t index = 0; index < quota && got < count; ++index) {
+        if (reserved_[index] && !before[index]) unreserve(index);
+    }
+    return got == count;
+}
+
+template <typename Predicate>
+Result<uint32_t> Claims::claim_first(Kind kind, Predicate wanted) {
     OfKind& claims = of(kind);
     const uint32_t quota = entries(kind).size();
     for (uint32_t step = 0; step < quota; ++step) {
         const uint32_t index = (claims.next + step) % quota;
-        if (claims.mine[index]) continue;
-        const auto locked = locks_->lock_exclusive(slot_of(kind, index));
+        if (claims.mine[index] || !wanted(index)) continue;
+        const auto locked = try_lock(kind, index);
         if (locked.code() == EAGAIN) continue;
         if (!locked) return locked.error();
         claims.mine[index] = true;
         claims.next = index + 1;
+        ++claims.count;
+        if (kind == Kind::kPage && reserved_[index]) unreserve(index);
         return index;
     }
-    return past_quota(device_, kind, quota);
+    return fail(EAGAIN, "none is free");
+}
+
+Result<uint32_t> Claims::claim(Kind kind) {
+    if (auto opened = open_locks(); !opened) return opened.error();
+    if (kind == Kind::kPage) {
+        auto index =
+            claim_first(kind, [&](uint32_t page) { return static_cast<bool>(reserved_[page]); });
+        if (index.code() != EAGAIN) return index;
+        index = claim_first(kind, [&](uint32_t page) {
+            return !is_locked(device_, wire::reserved_page_slot(page));
+        });
+        if (index.code() != EAGAIN) return index;
+    }
+    auto index = claim_first(kind, [](uint32_t) { return true; });
+    if (index.code() != EAGAIN) return index;
+    return past_quota(device_, kind, entries(kind).size());
 }
 
 void Claims::release(Kind kind, uint32_t index) {
@@ -97,6 +148,26 @@ void Claims::release(Kind kind, uint32_t index) {
     locks_->unlock(slot_of(kind, index));
     claims.mine[index] = false;
     claims.next = std::min(claims.next, index);
+    --claims.count;
+}
+
+Result<> Claims::open_locks() {
+    leave_claims_to_parent();
+    if (locks_) return {};
+    auto opened = TableLocks::open(device_);
+    if (!opened) return opened.error();
+    locks_ = std::move(*opened);
+    return {};
+}
+
+Result<> Claims::try_lock(Kind kind, uint32_t index) {
+    return locks_->lock_exclusive(slot_of(kind, index));
+}
+
+void Claims::unreserve(uint32_t index) {
+    if (!of(Kind::kPage).mine[index]) locks_->unlock(wire::page_slot(index));
+    locks_->unlock(wire::reserved_page_slot(index));
+    reserved_[index] = false;
 }
 
 // A child shares its parent's description, and locks within one description exclude nothing.
@@ -105,6 +176,7 @@ void Claims::leave_claims_to_parent() {
     origin_ = Origin();
     if (locks_) parents_locks_ = std::exchange(locks_, std::nullopt);
     of_kind_ = {};
+    reserved_.reset();
 }
 
 }  // namespace verbshare::lease

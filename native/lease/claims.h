@@ -39,7 +39,16 @@ struct Use {
 // What all processes of the container have claimed or mapped.
 Use count_use(const HeldDevice& device);
 
+// How many pages Claims::reserve could get now, up to `most`.
+uint32_t count_reservable(const HeldDevice& device, uint32_t most);
+
 enum class Kind : uint8_t { kPage, kVar };
+
+// No two owners reserve one page. Whether another may still claim it, when all else is in use:
+enum class Reservation : uint8_t {
+    kFirm,  // not those that any QP outside a TD needs, which are libmlx5's fewest
+    kYielding,
+};
 
 // The BlueFlame pages and VARs that one owner has to itself. It does no locking between threads.
 class Claims {
@@ -48,10 +57,14 @@ public:
     Claims(const Claims&) = delete;
     ~Claims();
 
+    // Sets pages aside for this owner's next claims: all of `count`, or none.
+    bool reserve(uint32_t count, Reservation reservation);
     // Returns the entry's index. EDQUOT if all are taken.
     Result<uint32_t> claim(Kind kind);
     // Does nothing for an entry that is another owner's.
     void release(Kind kind, uint32_t index);
+
+    uint32_t count_claimed(Kind kind) const { return of_kind_[static_cast<size_t>(kind)].count; }
 
     std::span<const wire::Page> entries(Kind kind) const {
         return kind == Kind::kPage ? device_.table.pages() : device_.table.vars();
@@ -60,10 +73,18 @@ public:
 private:
     struct OfKind {
         std::bitset<wire::kMaxTableEntries> mine;
+        uint32_t count = 0;
         uint32_t next = 0;  // where the search resumes, so that claiming n costs n locks
     };
 
     OfKind& of(Kind kind) { return of_kind_[static_cast<size_t>(kind)]; }
+    Result<> open_locks();
+    // EAGAIN if another owner has it.
+    Result<> try_lock(Kind kind, uint32_t index);
+    // EAGAIN if it could lock none of the entries that `wanted` accepts.
+    template <typename Predicate>
+    Result<uint32_t> claim_first(Kind kind, Predicate wanted);
+    void unreserve(uint32_t index);
     void leave_claims_to_parent();
 
     const HeldDevice& device_;
@@ -72,6 +93,7 @@ private:
     // Kept open, because a child that outlives its parent still has the parent's pages mapped.
     std::optional<TableLocks> parents_locks_;
     std::array<OfKind, 2> of_kind_;
+    std::bitset<wire::kMaxTableEntries> reserved_;  // and not claimed yet
 };
 
 }  // namespace verbshare::lease

@@ -3,6 +3,7 @@
 #include <rdma/mlx5_user_ioctl_verbs.h>
 
 #include "base/unix_socket.h"
+#include "native/lease/registers.h"
 
 namespace verbshare::lease {
 namespace {
@@ -39,20 +40,23 @@ uint64_t value_of(ib_uverbs_ioctl_hdr& command, uint16_t id, uint64_t if_absent 
 
 }  // namespace
 
+std::optional<Kind> kind_asked_for(const ib_uverbs_ioctl_hdr& command) {
+    if (is_method(command, MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC)) return Kind::kPage;
+    if (is_method(command, MLX5_IB_OBJECT_VAR, MLX5_IB_METHOD_VAR_OBJ_ALLOC)) return Kind::kVar;
+    return std::nullopt;
+}
+
 bool wants_non_cached_page(ib_uverbs_ioctl_hdr& command) {
-    return is_method(command, MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC) &&
+    return kind_asked_for(command) == Kind::kPage &&
            value_of(command, MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE) == MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC;
 }
 
 Answer ContextPages::answer(ib_uverbs_ioctl_hdr& command, bool begins) {
-    if (is_method(command, MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC)) {
-        return lend_page(command, begins);
+    if (const auto kind = kind_asked_for(command)) {
+        return kind == Kind::kPage ? lend_page(command, begins) : lend_var(command);
     }
     if (is_method(command, MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY)) {
         return take_back_page(value_of(command, MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE));
-    }
-    if (is_method(command, MLX5_IB_OBJECT_VAR, MLX5_IB_METHOD_VAR_OBJ_ALLOC)) {
-        return lend_var(command);
     }
     if (is_method(command, MLX5_IB_OBJECT_VAR, MLX5_IB_METHOD_VAR_OBJ_DESTROY)) {
         return take_back(Kind::kVar, value_of(command, MLX5_IB_ATTR_VAR_OBJ_DESTROY_HANDLE));
@@ -64,6 +68,13 @@ Answer ContextPages::answer(ib_uverbs_ioctl_hdr& command, bool begins) {
             .with_fix("unimport it instead");
     }
     return std::nullopt;
+}
+
+bool ContextPages::reserve(uint32_t pages, Reservation reservation) {
+    // Without BlueFlame, libmlx5 asks for no page.
+    if (device_.table.pages().empty()) return true;
+    least_needed_ += fewest_pages(getpagesize());
+    return claims_.reserve(pages, reservation);
 }
 
 Result<> ContextPages::lend_page(ib_uverbs_ioctl_hdr& command, bool begins) {

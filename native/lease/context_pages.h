@@ -22,6 +22,13 @@ public:
     // `begins`: the command is the first request for a page from a new ibv_context.
     Answer answer(ib_uverbs_ioctl_hdr& command, bool begins);
 
+    // For the QPs outside a TD of a context that begins. False if the lease has too few left.
+    bool reserve(uint32_t pages, Reservation reservation);
+    // What it must have of the lease, for all its QPs to have BlueFlame.
+    uint32_t pages_needed() const {
+        return std::max(claims_.count_claimed(Kind::kPage), least_needed_);
+    }
+
     // Whether its last ibv_context has been closed.
     bool finished() const { return contexts_ == 0; }
     const Holding& holding() const { return *holding_; }
@@ -37,9 +44,12 @@ private:
     const HeldDevice& device_;
     Claims claims_;
     uint32_t contexts_ = 0;
+    uint32_t least_needed_ = 0;
     std::optional<uint32_t> last_page_;  // its handle
 };
 
+// No value unless the command asks for a page or a VAR.
+std::optional<Kind> kind_asked_for(const ib_uverbs_ioctl_hdr& command);
 // Whether the command asks for a non-cached page.
 bool wants_non_cached_page(ib_uverbs_ioctl_hdr& command);
 

@@ -3,6 +3,8 @@
 #include "native/lease/context_pages.h"
 #include "native/lease/memlock.h"
 #include "native/lease/owned.h"
+#include "native/lease/page_budget.h"
+#include "native/lease/peak_usage.h"
 
 namespace verbshare::lease {
 namespace {
@@ -17,8 +19,13 @@ struct Loan {
 
 Loan* loans = nullptr;  // under the ProcessLock
 
-// The fd on which this thread has begun an ibv_context that has no page yet.
-thread_local int importing = -1;
+// The ibv_context that this thread has begun, and that has no page yet.
+struct Importing {
+    int fd = -1;
+    Reservation reservation = Reservation::kFirm;
+    bool has_loan = false;
+};
+thread_local Importing importing;
 
 Loan** link_to(int fd) {
     Loan** link = &loans;
@@ -52,20 +59,67 @@ Result<> begin_context(int fd) {
     return {};
 }
 
+// Under the ProcessLock.
+void note_usage(const HeldDevice& device, Kind kind, bool refused) {
+    if (!peak_usage_is_wanted()) return;
+    uint32_t pages = 0;
+    for (const Loan* loan = loans; loan != nullptr; loan = loan->next) {
+        if (!loan->origin.inherited() &&
+            loan->pages.device().header().lease_id == device.header().lease_id) {
+            pages += loan->pages.pages_needed();
+        }
+    }
+    note_peak_usage(device, kind, pages, refused);
+}
+
 Answer answer(int fd, ib_uverbs_ioctl_hdr& command) {
     const Uncancellable uncancellable;
-    const bool begins = importing == fd && wants_non_cached_page(command);
-    if (begins) {
-        importing = -1;
+    const bool begins = importing.fd == fd && wants_non_cached_page(command);
+    if (begins && !std::exchange(importing, {}).has_loan) {
         if (auto begun = begin_context(fd); !begun) return begun;
     }
     Owned<Loan> finished;  // outlives the lock, since it may hold the last HoldingRef
     const ProcessLock lock;
     Loan** link = link_to(fd);
     if (*link == nullptr) return std::nullopt;
-    Answer outcome = (*link)->pages.answer(command, begins);
-    if ((*link)->pages.finished()) finished.reset(std::exchange(*link, (*link)->next));
+    ContextPages& pages = (*link)->pages;
+    Answer outcome = pages.answer(command, begins);
+    if (const auto kind = kind_asked_for(command); kind && outcome) {
+        note_usage(pages.device(), *kind, outcome->code() == EDQUOT);
+    }
+    if (pages.finished()) finished.reset(std::exchange(*link, (*link)->next));
     return outcome;
+}
+
+// The context has failed, or another copy of this code has answered for it.
+void end_import() {
+    const Importing ended = std::exchange(importing, {});
+    if (!ended.has_loan) return;
+    const Uncancellable uncancellable;
+    Owned<Loan> finished;  // outlives the lock
+    const ProcessLock lock;
+    Loan** link = link_to(ended.fd);
+    if (*link != nullptr && (*link)->pages.finished()) {
+        finished.reset(std::exchange(*link, (*link)->next));
+    }
+}
+
+// Follows this thread through the commands that open an ibv_context. The first is libibverbs' test
+// of INVOKE_WRITE, with nothing to send. None is about a PD, as is begin_context's in a copy of
+// this code that comes earlier, and that will answer for the context.
+void follow_open(int fd, ib_uverbs_ioctl_hdr& command, const IoctlChain& chain) {
+    if (is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE)) {
+        if (command.num_attrs == 1) expect_budget_on(fd);
+    } else if (is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT)) {
+        end_import();
+        importing = {fd, chain.reservation};
+    } else if (is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT)) {
+        end_import();
+        const ProcessLock lock;
+        abandon(*link_to(fd));
+    } else if (command.object_id == UVERBS_OBJECT_PD) {
+        end_import();
+    }
 }
 
 bool may_be_answered(const ib_uverbs_ioctl_hdr& command) {
@@ -99,13 +153,8 @@ void count_queue(int fd, const ib_uverbs_ioctl_hdr& command) {
 [[gnu::noinline]] int handle(int fd, ib_uverbs_ioctl_hdr& command, const IoctlChain& chain) {
     // After a failed mmap, libmlx5 reports that call's errno once its destroy has returned.
     const int errno_before = errno;
-    if (is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT)) {
-        importing = fd;
-    } else if (is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT)) {
-        importing = -1;
-        const ProcessLock lock;
-        abandon(*link_to(fd));
-    } else if (const Answer outcome = may_be_answered(command) ? answer(fd, command) : Answer()) {
+    follow_open(fd, command, chain);
+    if (const Answer outcome = may_be_answered(command) ? answer(fd, command) : Answer()) {
         if (!*outcome) chain.explain(outcome->error());
         errno = *outcome ? errno_before : outcome->code();
         return *outcome ? 0 : -1;
@@ -129,6 +178,23 @@ int lend_or_forward(int fd, unsigned long request, void* argument, const IoctlCh
         return chain.forward(fd, request, argument);
     }
     return handle(fd, *static_cast<ib_uverbs_ioctl_hdr*>(argument), chain);
+}
+
+bool start_borrowing() {
+    if (importing.fd < 0 || importing.has_loan) return importing.has_loan;
+    const Uncancellable uncancellable;
+    // Set aside, because begin_context sends commands, which end the import in every copy.
+    Importing begun = std::exchange(importing, {});
+    begun.has_loan = begin_context(begun.fd) && borrows_pages(begun.fd);
+    importing = begun;
+    return begun.has_loan;
+}
+
+bool reserve_for_new_context(uint32_t pages) {
+    const Uncancellable uncancellable;
+    const ProcessLock lock;
+    Loan* loan = *link_to(importing.fd);
+    return loan != nullptr && loan->pages.reserve(pages, importing.reservation);
 }
 
 bool borrows_pages(int fd) {

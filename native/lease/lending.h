@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/result.h"
+#include "native/lease/claims.h"
 
 // Lending: libmlx5's requests for UAR pages and VARs are answered from a lease's table.
 //
@@ -21,10 +22,17 @@ struct IoctlChain {
     // Gets the reason for a failure on a lease's fd, which errno alone would lose: EDQUOT past the
     // quota, ENOMEM for memlock, and so on. No lock is held.
     void (*explain)(const Error& error);
+    // Of the pages for a context's QPs outside a TD.
+    Reservation reservation = Reservation::kFirm;
 };
 
 // Stands in for ioctl(2), on any fd and from any thread. It may be reentered through `chain`.
 int lend_or_forward(int fd, unsigned long request, void* argument, const IoctlChain& chain);
+
+// Whether this thread has begun an ibv_context that will borrow through this copy.
+bool start_borrowing();
+// For that context. False if the lease has too few pages left.
+bool reserve_for_new_context(uint32_t pages);
 
 // Whether an ibv_context on `fd` borrows through this copy.
 bool borrows_pages(int fd);

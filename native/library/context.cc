@@ -3,14 +3,18 @@
 #include <atomic>
 
 #include "native/lease/lending.h"
+#include "native/lease/page_budget.h"
 #include "native/library/errors.h"
 #include "native/library/exports.h"
-#include "native/library/ioctl_slot.h"
+#include "native/library/import_slot.h"
 
 namespace verbshare::library {
 namespace {
 
-lease::IoctlChain chain{.explain = explain};
+// verbshare_open imports every device, wanted or not, and must leave all the pages for TDs.
+lease::IoctlChain chain{.explain = explain, .reservation = lease::Reservation::kYielding};
+lease::GetenvCall forward_getenv = nullptr;
+bool budgeting = false;  // under the ProcessLock
 std::atomic<bool> lending = false;
 thread_local uint64_t commands_seen;
 
@@ -18,6 +22,10 @@ int intercept(int fd, unsigned long request, void* argument) {
     ++commands_seen;
     revoke_if_ending_mr(fd, request, argument);
     return lease::lend_or_forward(fd, request, argument, chain);
+}
+
+char* intercept_getenv(const char* name) {
+    return lease::budget_or_forward(name, forward_getenv);
 }
 
 Error not_listed(const lease::HeldDevice& device) {
@@ -47,7 +55,12 @@ Result<> start_lending() {
     if (lending) return {};
     const lease::ProcessLock lock;
     if (lending) return {};
-    auto repointed = repoint_ioctl_slot(intercept, chain.forward);
+    if (!budgeting) {
+        auto repointed = repoint_import("libmlx5.so.1", "getenv", intercept_getenv, forward_getenv);
+        if (!repointed) return repointed;
+        budgeting = true;
+    }
+    auto repointed = repoint_import("libibverbs.so.1", "ioctl", intercept, chain.forward);
     lending = static_cast<bool>(repointed);
     return repointed;
 }

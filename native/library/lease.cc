@@ -43,6 +43,7 @@ Result<lease::Owned<Device>> open_device(verbshare_lease& owner, const lease::He
     const auto context = import_context(held);
     if (!context) return context.error();
     device->context = *context;
+    device->fd = device->context->cmd_fd;
     const auto pd = import_pd(held, device->context);
     if (!pd) return pd.error();
     device->pd = *pd;
@@ -114,7 +115,8 @@ Device::Device(verbshare_lease& owner, const lease::HeldDevice& held_device)
                        .pd_number = held_device.header().pd_number,
                        .td_units = held_device.header().td_units,
                        .var_units = held_device.header().var_count,
-                       .pages = held_device.header().page_count},
+                       .pages = held_device.header().page_count,
+                       .pd_handle = held_device.header().pd_handle},
       lease(owner),
       held(held_device) {}
 

@@ -1,5 +1,5 @@
 # What the preload shares with the launcher.
-add_library(verbshare_exec STATIC complain.cc peak_usage.cc)
+add_library(verbshare_exec STATIC complain.cc)
 target_link_libraries(verbshare_exec PUBLIC verbshare_lease)
 verbshare_runs_in_pod(verbshare_exec)
 

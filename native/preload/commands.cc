@@ -2,7 +2,6 @@
 
 #include "native/lease/holding.h"
 #include "native/preload/complain.h"
-#include "native/preload/peak_usage.h"
 #include "uverbs/command.h"
 
 namespace verbshare::preload {
@@ -23,13 +22,6 @@ constexpr std::array<SameOutput, 3> kOutputs{{
 
 void explain(const Error& error) {
     complain_once(error.message.view());
-}
-
-// libmlx5 gives each ibv_context pages of its own, so a shortage may be one of sharing.
-void explain_page(const Error& error) {
-    if (error.code != EDQUOT) return explain(error);
-    explain(fail(error.code, error.message,
-                 ", and if N processes or contexts make QPs, use verbshare exec --processes N"));
 }
 
 // Answers GET_CONTEXT, which a context accepts only once, with QUERY_CONTEXT. The latter has the
@@ -69,16 +61,6 @@ int join_context(int fd, ib_uverbs_ioctl_hdr& request, const lease::IoctlChain& 
     return lease::lend_or_forward(fd, RDMA_VERBS_IOCTL, &command, chain);
 }
 
-[[gnu::noinline]] int borrow(int fd, ib_uverbs_ioctl_hdr& command, lease::Kind kind,
-                             IoctlCall forward) {
-    const lease::IoctlChain chain{forward, kind == lease::Kind::kPage ? explain_page : explain};
-    const int result = lease::lend_or_forward(fd, RDMA_VERBS_IOCTL, &command, chain);
-    const int code = errno;
-    if (result == 0 || code == EDQUOT) note_peak_usage(fd, kind, result != 0);
-    errno = code;
-    return result;
-}
-
 }  // namespace
 
 int send_command(int fd, unsigned long request, void* argument, IoctlCall forward) {
@@ -89,12 +71,6 @@ int send_command(int fd, unsigned long request, void* argument, IoctlCall forwar
     auto& command = *static_cast<ib_uverbs_ioctl_hdr*>(argument);
     if (is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT)) {
         return get_context(fd, command, forward);
-    }
-    if (is_method(command, MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC)) {
-        return borrow(fd, command, lease::Kind::kPage, forward);
-    }
-    if (is_method(command, MLX5_IB_OBJECT_VAR, MLX5_IB_METHOD_VAR_OBJ_ALLOC)) {
-        return borrow(fd, command, lease::Kind::kVar, forward);
     }
     return lease::lend_or_forward(fd, request, argument, {forward, explain});
 }

@@ -1,10 +1,12 @@
-// The libc functions that the preload replaces: those through which libibverbs reaches a device.
-// Replacing verbs themselves would miss a program that finds them with dlvsym.
+// The libc functions that the preload replaces: those through which libibverbs reaches a device,
+// and libmlx5 its settings. Replacing verbs themselves would miss a program that finds them with
+// dlvsym.
 #include <dlfcn.h>
 
 #include <atomic>
 #include <cstdarg>
 
+#include "native/lease/page_budget.h"
 #include "native/lease/process.h"
 #include "native/preload/commands.h"
 #include "native/preload/nodes.h"
@@ -36,12 +38,14 @@ private:
 constinit Successor<int(const char*, int, ...)> next_open("open");
 constinit Successor<int(const char*, struct stat*)> next_stat("stat");
 constinit Successor<int(int, unsigned long, ...)> next_ioctl("ioctl");
+constinit Successor<char*(const char*)> next_getenv("getenv");
 
 // ioctl is called from signal handlers, where dlsym must not be.
 [[gnu::constructor]] void find_successors() {
     next_open.get();
     next_stat.get();
     next_ioctl.get();
+    next_getenv.get();
 }
 
 // The library's verbs come through here, so a fork must wait for them before it takes our lock.
@@ -108,6 +112,11 @@ int own_ioctl(int fd, unsigned long request, ...) {
     void* argument = va_arg(rest, void*);
     va_end(rest);
     return send_command(fd, request, argument, forward_ioctl);
+}
+
+char* own_getenv(const char* name) __asm__("getenv");
+char* own_getenv(const char* name) {
+    return lease::budget_or_forward(name, next_getenv.get());
 }
 }
 #pragma GCC visibility pop

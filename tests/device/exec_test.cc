@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 
 #include <fstream>
+#include <list>
 #include <sstream>
 
 #include "tests/device/holder.h"
@@ -107,8 +108,7 @@ TEST_F(Exec, AProgramOpensTheDeviceManyTimesAndInAForkedChild) {
     const Neighbour neighbour(*nic);
     EXPECT_TRUE(succeeded(
         run(plain_verbs({"open", "close", "open", "qps=3", "open-devx", "umem", "qps=3", "open",
-                         "close", "fork", "open", "tds=1", "close-fds", "open-devx", "qps=1"},
-                        {"--processes", "4"}),
+                         "close", "fork", "open", "tds=1", "close-fds", "open-devx", "qps=1"}),
             container)));
 }
 
@@ -126,13 +126,43 @@ TEST_F(Exec, AProgramThatClosesEveryFdBorrowsAfresh) {
     EXPECT_TRUE(succeeded(run(plain_verbs(steps), node->new_container(2))));
 }
 
-TEST_F(Exec, AnyNumberOfQpsOutsideATdFitsTheLease) {
-    for (const uint32_t units : {1, 3}) {
-        const Outcome many = run(plain_verbs({"open", "qps=12"}, {"--report", "--json"}),
-                                 node->new_container(units));
-        EXPECT_TRUE(succeeded(many));
-        if (getpagesize() != 4096) continue;
-        EXPECT_EQ(json_at(many.output, "devices/0/pages/peak"), std::to_string(units));
+// All are open before any makes a QP, and none ends before all have made theirs.
+TEST_F(Exec, SixteenProcessesMakeQpsOnOneUnit) {
+    const Environment container = node->new_container(1);
+    const Lease held = open_in(container);
+    const Neighbour neighbour(*nic);
+    std::list<Process> ranks;
+    for (int rank = 0; rank < 16; ++rank) {
+        ranks.emplace_back(plain_verbs({"open", "wait", "qps=3", "wait"}), container);
+    }
+    for (const char* step : {"open: ok", "qps: ok"}) {
+        for (Process& rank : ranks)
+            ASSERT_TRUE(rank.says(step)) << rank.output();
+        for (Process& rank : ranks)
+            rank.send("\n");
+    }
+    for (Process& rank : ranks)
+        EXPECT_EQ(rank.wait(), 0) << rank.output();
+}
+
+TEST_F(Exec, TheServerAndClientOfManyQpsShareALease) {
+#if defined(__SANITIZE_ADDRESS__) || defined(VERBSHARE_TSAN)
+    GTEST_SKIP() << "these programs lack the runtime that the sanitized preload needs";
+#endif
+    if (getenv("VERBSHARE_SIM_DIR") == nullptr) GTEST_SKIP() << "slow in the VM, and no different";
+    for (const uint32_t units : {1, 4}) {
+        const Environment container = node->new_container(units);
+        const uint16_t port = unused_tcp_port();
+        const Command command = under_exec(
+            {"ib_write_bw", "-q", "128", "-F", "-s", "64", "-n", "5", "-p", std::to_string(port)},
+            {"--report", "--json"});
+        Process server(command, container);
+        ASSERT_TRUE(eventually([&] { return is_listening(port) || !server.running(); }));
+        const Outcome client = run(command + Command{"127.0.0.1"}, container);
+        ASSERT_TRUE(succeeded(client)) << server.output();
+        EXPECT_EQ(server.wait(), 0) << server.output();
+        EXPECT_EQ(json_at(client.output, "devices/0/request/td"),
+                  getpagesize() == 65536 ? "2" : "1");
     }
 }
 
@@ -182,12 +212,6 @@ TEST_F(Exec, ProcessesShareThePagesAndTheReportAddsThemUp) {
     EXPECT_TRUE(
         contains(shared.output,
                  "4/4 pages and 1/1 VARs; request rdma/mlx5-td: 3, rdma/mlx5-var: 1 (the pool's"));
-
-    EXPECT_TRUE(
-        contains(run(plain_verbs(steps), container).output, "use verbshare exec --processes"));
-    const Outcome crowded = run(plain_verbs({"open"}, {"--processes", "6"}), container);
-    EXPECT_EQ(crowded.status, 1);
-    EXPECT_TRUE(contains(crowded.output, "request 2 more rdma/mlx5-td"));
 }
 
 TEST_F(Exec, AProgramThatLinksTheLibraryRunsUnderItToo) {
@@ -240,10 +264,9 @@ protected:
 
 TEST_F(ExecInAPod, RanksThatAreWrappedOneByOneShareTheLease) {
     const std::string ranks = R"("$@" & first=$!; "$@" && wait $first)";
-    const Outcome outcome =
-        run_in_pod(Command{"sh", "-c", ranks, "sh"} + exec +
-                       Command{"--processes=2", test_program("plain-verbs"), "open", "qps=5"},
-                   node->new_container(4));
+    const Outcome outcome = run_in_pod(Command{"sh", "-c", ranks, "sh"} + exec +
+                                           Command{test_program("plain-verbs"), "open", "qps=5"},
+                                       node->new_container(1));
     if (outcome.status == 77) GTEST_SKIP() << "cannot make a mount namespace";
     EXPECT_TRUE(succeeded(outcome));
 }

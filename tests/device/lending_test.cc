@@ -1,4 +1,6 @@
 // The lease's pages and VARs, as libmlx5 borrows them.
+#include <list>
+#include <map>
 #include <set>
 
 #include "proto/unit.h"
@@ -18,6 +20,8 @@ TEST_F(Lending, ALeaseDescribesItsDevice) {
     EXPECT_EQ(device.name, nic->name());
     EXPECT_EQ(device.address, nic->address());
     EXPECT_EQ(std::tuple(device.td_units, device.var_units, device.pages), std::tuple(3, 1, 4));
+    EXPECT_EQ(std::tuple(device.fd, device.pd_handle),
+              std::tuple(device.context->cmd_fd, device.pd->handle));
     EXPECT_EQ(device.pd_number, must(uverbs::query_pd(device.context->cmd_fd, device.pd->handle)));
     EXPECT_TRUE(refuses(ENODEV, "no device 1", [&] { lease.device(1); }));
 }
@@ -105,7 +109,7 @@ TEST_F(Lending, AContextThatTheProgramImportsBorrowsTooAndTakesTheLeasesPd) {
     ImportedPd pd = lease.import_pd(context);
     EXPECT_TRUE(moves_data(lease, pd.get()));
     EXPECT_EQ(count_objects(lease, Object::kUar), 2);
-    EXPECT_TRUE(take_all_tds(lease).empty());
+    EXPECT_EQ(take_all_tds(lease).size(), tds_per_page());
     EXPECT_TRUE(refuses(EBUSY, "imported PDs and MRs: 1", [&] { lease.close(); }));
 
     pd.reset();
@@ -113,6 +117,34 @@ TEST_F(Lending, AContextThatTheProgramImportsBorrowsTooAndTakesTheLeasesPd) {
     EXPECT_EQ(node->status().leases(0).state(), "open");
     ibv_close_device(context);
     EXPECT_TRUE(eventually([&] { return node->at_rest(); }));
+}
+
+TEST_F(Lending, AnyNumberOfOpensMakeQpsOnOneUnitAndShareNoBlueFlameRegister) {
+    const Environment container = node->new_container(1);
+    std::array<Lease, 4> leases;
+    std::ranges::generate(leases, [&] { return open_in(container); });
+    const Neighbour neighbour(*nic);
+    std::list<Queue> queues;
+    std::map<off_t, std::set<const Lease*>> users_of_page;
+    for (int round = 0; round < 3; ++round) {
+        for (const Lease& lease : leases) {
+            users_of_page[queues.emplace_back(lease.device().pd).doorbell().first].insert(&lease);
+            EXPECT_TRUE(moves_data(lease, lease.device().pd));
+        }
+    }
+    const off_t shared =
+        mlx5dv_devx_alloc_uar(leases[0].device().context, MLX5DV_UAR_ALLOC_TYPE_NC)->mmap_off;
+    users_of_page.erase(shared);
+    if (getpagesize() == 65536) return;
+    ASSERT_EQ(users_of_page.size(), 1);
+    EXPECT_EQ(users_of_page.begin()->second, std::set<const Lease*>{leases.data()});
+}
+
+TEST_F(Lending, AnOpenThatOnlyHoldsTheLeaseLeavesEveryPageForTds) {
+    const Environment container = node->new_container(2);
+    const Lease supervisor = open_in(container);
+    const Lease worker = open_in(container);
+    EXPECT_EQ(take_all_tds(worker).size(), 2 * tds_per_page());
 }
 
 TEST_F(Lending, OtherContextsAreLeftAlone) {

@@ -8,7 +8,6 @@
 #include "native/launcher/arguments.h"
 #include "native/launcher/json.h"
 #include "native/launcher/placeholders.h"
-#include "native/launcher/registers.h"
 #include "tests/support/checks.h"
 #include "tests/support/process.h"
 #include "tests/support/temp_dir.h"
@@ -55,29 +54,6 @@ TEST(Placeholders, NeverChangeTextThatNamesNone) {
             word += parts[random() % parts.size()];
         }
         ASSERT_EQ(filled(word), word);
-    }
-}
-
-// The pages that libmlx5 has taken once there are QPs enough.
-uint32_t pages_taken(launcher::Registers registers, uint32_t per_page) {
-    const int total = std::max(registers.total, per_page);
-    const int dedicated = std::max<int>(registers.dedicated, total - 12);
-    EXPECT_LT(dedicated, total);
-    EXPECT_LE(total, 512);
-    const auto pages = [&](int count) { return (count + per_page - 1) / per_page; };
-    return pages(dedicated) + pages(total - dedicated);
-}
-
-TEST(Registers, FillTheLeaseAndNeverExceedIt) {
-    for (const size_t page_bytes : {4096, 16384, 65536}) {
-        const uint32_t per_page = page_bytes / 2048;
-        EXPECT_FALSE(launcher::plan_registers(0, page_bytes));
-        for (uint32_t pages = 1; pages <= 1100; ++pages) {
-            const auto registers = launcher::plan_registers(pages, page_bytes);
-            ASSERT_EQ(registers.has_value(), pages > 1 || page_bytes < 65536);
-            if (!registers) continue;
-            ASSERT_EQ(pages_taken(*registers, per_page), std::min(pages, 512 / per_page));
-        }
     }
 }
 

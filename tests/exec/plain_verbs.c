@@ -16,6 +16,7 @@
 
 static struct ibv_context* context;
 static struct ibv_pd* pd;
+static struct loopback queue; /* the newest */
 static struct {
     int fd;
     ino_t inode;
@@ -24,7 +25,6 @@ static struct {
 static int move_bytes(struct ibv_pd* domain) {
     static char memory[2][16] = {"some bytes"};
     memset(memory[1], 0, sizeof memory[1]);
-    struct loopback queue;
     int result = loopback_open(&queue, domain);
     if (result != 0) return result;
     struct ibv_mr* mr =
@@ -78,6 +78,29 @@ static int make_tds(int count) {
     }
     struct ibv_pd* last = ibv_alloc_parent_domain(context, &parent);
     return last ? move_bytes(last) : -errno;
+}
+
+static int make_and_free_tds(int count) {
+    if (count == 0) return 0;
+    struct ibv_td* td = ibv_alloc_td(context, &(struct ibv_td_init_attr){0});
+    if (!td) return -errno;
+    int result = make_and_free_tds(count - 1);
+    ibv_dealloc_td(td);
+    return result;
+}
+
+/* BlueFlame leaves a copy of the work request in the register, which only a simulated NIC can show.
+ */
+static int show_blueflame(void) {
+    struct mlx5dv_qp qp = {0};
+    struct mlx5dv_obj object = {.qp = {queue.qp, &qp}};
+    if (!queue.qp || mlx5dv_init_obj(&object, MLX5DV_OBJ_QP) != 0) return -EINVAL;
+    int copied = 0;
+    for (int half = 0; half < 2 && qp.bf.size != 0; half++) {
+        copied |= !memcmp((char*)qp.bf.reg + half * qp.bf.size + 16, (char*)qp.sq.buf + 16, 32);
+    }
+    printf(copied ? "on " : "off ");
+    return 0;
 }
 
 static int use_var(int keep) {
@@ -157,6 +180,8 @@ static int take_step(const char* name, int number) {
     if (!strcmp(name, "umem")) return register_umem();
     if (!strcmp(name, "qps")) return make_qps(number);
     if (!strcmp(name, "tds")) return make_tds(number);
+    if (!strcmp(name, "tds-and-free")) return make_and_free_tds(number);
+    if (!strcmp(name, "blueflame")) return show_blueflame();
     if (!strcmp(name, "var")) return use_var(1);
     if (!strcmp(name, "var-and-free")) return use_var(0);
     if (!strcmp(name, "pin-mib")) return pin((size_t)number << 20);

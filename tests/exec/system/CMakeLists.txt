@@ -1,2 +1,2 @@
 verbshare_test(launcher_system_tests LABEL system
-    PROGRAMS verbshare-launcher verbshare-agent verbshare-sim plain-verbs)
+    PROGRAMS verbshare-launcher verbshare-agent verbshare-sim verbshare-hello plain-verbs)

@@ -93,16 +93,24 @@ TEST_F(Launched, TheCommandInheritsNoFdOrSignalStateOfTheLaunchers) {
     }
 }
 
-TEST_F(Launched, TheUsersRegisterCountsYieldOnlyToProcesses) {
+TEST_F(Launched, WithoutPlaceholdersAScriptKeepsItsBraces) {
     boot();
-    if (getpagesize() != 4096) GTEST_SKIP() << "the counts are those of 4 KiB pages";
-    const Command show{"printenv", "MLX5_TOTAL_UUARS"};
-    EXPECT_EQ(run(under_exec(show), container).output, "4\n");
-    container["MLX5_TOTAL_UUARS"] = "6";
-    EXPECT_EQ(run(under_exec(show), container).output, "6\n");
-    EXPECT_EQ(run(under_exec(show, {"--processes", "2"}), container).output, "2\n");
-    container["MLX5_SHUT_UP_BF"] = "1";
-    EXPECT_TRUE(succeeded(run(plain_verbs({"open", "qps=3"}, {"--processes", "50"}), container)));
+    const Command script{"bash", "-c", "exec {fd}>/dev/null; echo '{{pci}}' $((fd >= 10))"};
+    EXPECT_EQ(run(under_exec(script, {"--no-placeholders"}), container).output, "{{pci}} 1\n");
+}
+
+TEST_F(Launched, ThePyverbsExampleMakesAQpOnTheLease) {
+#if defined(__SANITIZE_ADDRESS__) || defined(VERBSHARE_TSAN)
+    GTEST_SKIP() << "Python lacks the runtime that the sanitized library needs";
+#endif
+    if (run({"/usr/bin/python3", "-c", "import pyverbs"}).status != 0)
+        GTEST_SKIP() << "needs python3-pyverbs";
+    boot();
+    const Outcome example =
+        run({source_dir() / "examples/pyverbs/on_lease.py", build_dir() / "lib/libverbshare.so.1"},
+            container);
+    EXPECT_TRUE(succeeded(example));
+    EXPECT_THAT(example.output, AllOf(HasSubstr("mlx5_0: QP "), HasSubstr("4096 bytes")));
 }
 
 TEST_F(Launched, PlaceholdersAndReportsCoverEachGrantedDevice) {

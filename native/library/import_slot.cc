@@ -1,8 +1,8 @@
-// libmlx5 sends every command through libibverbs, which calls ioctl through a slot of its global
-// offset table. Exporting our own ioctl would fill that slot only if this library came before libc
-// in the search order, and under dlopen it never does. So we find the slot as the dynamic linker
-// does, by its relocation, and store another address in it. Nothing outside libibverbs is affected.
-#include "native/library/ioctl_slot.h"
+// A library calls another's function through a slot of its global offset table. Exporting our own
+// ioctl or getenv would fill that slot only if this library came before libc in the search order,
+// and under dlopen it never does. So we find the slot as the dynamic linker does, by its
+// relocation, and store another address in it. No other library's calls are affected.
+#include "native/library/import_slot.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -17,9 +17,8 @@ namespace {
 
 static_assert(sizeof(void*) == 8, "only 64-bit ELF with RELA relocations is read here");
 
-constexpr const char* kLibibverbs = "libibverbs.so.1";
-
 struct LoadedObject {
+    const char* soname = nullptr;
     uintptr_t base = 0;
     std::span<const Elf64_Phdr> segments;
 
@@ -52,24 +51,24 @@ struct LoadedObject {
     }
 };
 
-int note_libibverbs(dl_phdr_info* info, size_t /*size*/, void* found) {
-    const LoadedObject object{info->dlpi_addr, {info->dlpi_phdr, info->dlpi_phnum}};
+int match_soname(dl_phdr_info* info, size_t /*size*/, void* wanted) {
+    LoadedObject& object = *static_cast<LoadedObject*>(wanted);
+    object.base = info->dlpi_addr;
+    object.segments = {info->dlpi_phdr, info->dlpi_phnum};
     const uint64_t name = object.value(DT_SONAME);
-    if (name == 0 || strcmp(object.table<char>(DT_STRTAB) + name, kLibibverbs) != 0) return 0;
-    *static_cast<LoadedObject*>(found) = object;
-    return 1;
+    return name != 0 && strcmp(object.table<char>(DT_STRTAB) + name, object.soname) == 0;
 }
 
 // The slot is among the PLT's relocations, or among the others in a build with -fno-plt.
-IoctlCall* find_slot(const LoadedObject& object) {
+void** find_slot(const LoadedObject& object, const char* symbol) {
     const auto* symbols = object.table<Elf64_Sym>(DT_SYMTAB);
     const auto* names = object.table<char>(DT_STRTAB);
     for (const auto& [start, size] : {std::pair(DT_JMPREL, DT_PLTRELSZ), {DT_RELA, DT_RELASZ}}) {
         const std::span relocations(object.table<Elf64_Rela>(start),
                                     object.value(size) / sizeof(Elf64_Rela));
         for (const Elf64_Rela& relocation : relocations) {
-            if (strcmp(names + symbols[ELF64_R_SYM(relocation.r_info)].st_name, "ioctl") == 0) {
-                return reinterpret_cast<IoctlCall*>(object.base + relocation.r_offset);
+            if (strcmp(names + symbols[ELF64_R_SYM(relocation.r_info)].st_name, symbol) == 0) {
+                return reinterpret_cast<void**>(object.base + relocation.r_offset);
             }
         }
     }
@@ -84,25 +83,26 @@ bool is_read_only(const LoadedObject& object, uintptr_t page, uintptr_t page_mas
     return page >= (start & page_mask) && page < ((start + relro->p_memsz) & page_mask);
 }
 
-Error cannot_repoint(const char* reason) {
-    return fail(EOPNOTSUPP, "cannot lend pages through ", kLibibverbs, ": ", reason);
-}
-
 }  // namespace
 
-Result<> repoint_ioctl_slot(IoctlCall replacement, IoctlCall& previous) {
-    LoadedObject object;
-    if (dl_iterate_phdr(note_libibverbs, &object) == 0) {
-        return cannot_repoint("no such library is loaded; link rdma-core's shared libraries");
+Result<> repoint_import(const char* soname, const char* symbol, void* replacement,
+                        void*& previous) {
+    const auto cannot = [&](const auto&... reason) {
+        return fail(EOPNOTSUPP, "cannot lend pages through ", soname, ": ", reason...);
+    };
+    LoadedObject object{.soname = soname};
+    if (dl_iterate_phdr(match_soname, &object) == 0) {
+        return cannot("no such library is loaded").with_fix("link rdma-core's shared libraries");
     }
-    IoctlCall* slot = find_slot(object);
-    if (slot == nullptr) return cannot_repoint("it does not import ioctl; use a stock rdma-core");
+    void** slot = find_slot(object, symbol);
+    if (slot == nullptr)
+        return cannot("it does not import ", symbol).with_fix("use a stock rdma-core");
 
     // With lazy binding, a slot that was never used leads to the resolver, which would overwrite
     // it.
     previous = __atomic_load_n(slot, __ATOMIC_ACQUIRE);
     if (object.contains(reinterpret_cast<uintptr_t>(previous))) {
-        previous = reinterpret_cast<IoctlCall>(dlsym(RTLD_DEFAULT, "ioctl"));
+        previous = dlsym(RTLD_DEFAULT, symbol);
     }
 
     const auto page_size = static_cast<uintptr_t>(getpagesize());
@@ -110,7 +110,8 @@ Result<> repoint_ioctl_slot(IoctlCall replacement, IoctlCall& previous) {
     const bool read_only = is_read_only(object, page, ~(page_size - 1));
     if (read_only &&
         mprotect(reinterpret_cast<void*>(page), page_size, PROT_READ | PROT_WRITE) != 0) {
-        return cannot_repoint("mprotect was refused; allow it in the container's security policy");
+        return cannot("mprotect was refused")
+            .with_fix("allow it in the container's security policy");
     }
     __atomic_store_n(slot, replacement, __ATOMIC_RELEASE);
     if (read_only) mprotect(reinterpret_cast<void*>(page), page_size, PROT_READ);

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "base/result.h"
+
+namespace verbshare::library {
+
+// Makes the loaded library `soname` call `replacement` in place of the function `symbol`, and first
+// stores in `previous` what it called until now. Call it from one thread at a time, and never again
+// after a success.
+Result<> repoint_import(const char* soname, const char* symbol, void* replacement, void*& previous);
+
+template <typename Function>
+Result<> repoint_import(const char* soname, const char* symbol, Function* replacement,
+                        Function*& previous) {
+    return repoint_import(soname, symbol, reinterpret_cast<void*>(replacement),
+                          reinterpret_cast<void*&>(previous));
+}
+
+}  // namespace verbshare::library
