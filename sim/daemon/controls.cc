@@ -65,7 +65,7 @@ Result<std::string> no_text(const Result<>& result) {
 }
 
 // As the kernel chooses. A name that is not mlx5_N stays, as if udev gave it again.
-Binding lowest_free_binding(const Device& device, const Fabric& others) {
+Binding lowest_free_binding(const Device& device, const std::vector<const Device*>& others) {
     std::set<std::string> names;
     std::set<uint32_t> numbers;
     for (const Device* other : others) {
@@ -171,9 +171,12 @@ Result<> Daemon::fault(Slot& slot, const std::string& fault, const std::string& 
 Result<Binding> Daemon::choose_binding(const Slot& slot, const std::string& name,
                                        const std::string& uverbs) const {
     const Device& device = slot.driver.device;
-    Fabric others;
-    std::ranges::copy_if(fabric_, std::back_inserter(others),
-                         [&](const Device* other) { return other != &device && other->bound(); });
+    std::vector<const Device*> others;
+    for (const auto& other : slots_) {
+        if (other.get() != &slot && other->driver.device.bound()) {
+            others.push_back(&other->driver.device);
+        }
+    }
     Binding binding = lowest_free_binding(device, others);
     if (!name.empty()) binding.name = name;
     if (!is_valid_name(binding.name, 63)) {
@@ -223,7 +226,9 @@ void Daemon::unbind(Slot& slot) {
 
 void Daemon::set_port(Slot& slot, bool up) {
     Device& device = slot.driver.device;
-    if (std::exchange(device.binding.port_up, up) == up || !device.bound()) return;
+    if (device.binding.port_up == up) return;
+    device.set_port(up);
+    if (!device.bound()) return;
     sysfs_.show_port(device.spec, device.binding);
     slot.driver.announce(up ? Event::kPortActive : Event::kPortError);
 }

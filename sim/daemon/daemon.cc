@@ -7,7 +7,6 @@
 
 #include "base/unix_socket.h"
 #include "sim/control.h"
-#include "sim/nic/rc.h"
 
 namespace verbshare::sim {
 namespace {
@@ -37,7 +36,7 @@ Daemon::Daemon(EventLoop& loop, Directory directory, const std::vector<DeviceSpe
       timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
     for (const DeviceSpec& spec : devices) {
         Slot& slot = *slots_.emplace_back(std::make_unique<Slot>(spec));
-        fabric_.push_back(&slot.driver.device);
+        fabric_.push_back(&slot.driver.device.nic);
         if (spec.is_mlx5()) {
             const auto create = [&](const char* name) {
                 const Path path = sysfs_.directory_of(spec) / name;
@@ -45,9 +44,11 @@ Daemon::Daemon(EventLoop& loop, Directory directory, const std::vector<DeviceSpe
             };
             slot.books_file = create("firmware_books");
             slot.commands_file = create("firmware_commands");
+            slot.traffic_file = create("firmware_traffic");
         }
         if (spec.bound) bind(slot);
         publish(slot);
+        publish_traffic(slot);
     }
     const Path control = directory_.root() / kControlSocket;
     control_ = expect(listen_unix(control.c_str(), SOCK_SEQPACKET | SOCK_NONBLOCK, 0600));
@@ -137,18 +138,30 @@ void Daemon::publish(const Slot& slot) const {
     overwrite(slot.commands_file, slot.driver.device.firmware.commands());
 }
 
+// The number only grows, so each text covers the last.
+void Daemon::publish_traffic(Slot& slot) {
+    const uint64_t bytes = slot.driver.device.nic.bytes_served;
+    if (std::exchange(slot.traffic_shown, bytes) == bytes) return;
+    overwrite(slot.traffic_file, "bytes " + std::to_string(bytes) + "\n");
+}
+
 void Daemon::tick() {
     reap();
-    if (run_queues(fabric_)) last_activity_ = Clock::now();
+    if (model::run_queues(fabric_)) {
+        last_activity_ = Clock::now();
+        for (const auto& slot : slots_) {
+            publish_traffic(*slot);
+        }
+    }
     timer_running_ = false;
     schedule_tick();
 }
 
 void Daemon::schedule_tick() {
-    const bool needed =
-        has_active_qps(fabric_) || std::ranges::any_of(slots_, [](const auto& slot) {
-            return slot->driver.waits_for_unmap();
-        });
+    const bool needed = std::ranges::any_of(fabric_, &model::Nic::is_active) ||
+                        std::ranges::any_of(slots_, [](const auto& slot) {
+                            return slot->driver.waits_for_unmap();
+                        });
     const auto now = Clock::now();
     const auto pause = pause_after(now - last_activity_);
     // A stream of calls must not keep putting off a tick that is due.

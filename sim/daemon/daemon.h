@@ -40,6 +40,8 @@ private:
         std::deque<Waiting> stalled;
         Fd books_file;
         Fd commands_file;
+        Fd traffic_file;
+        std::optional<uint64_t> traffic_shown;
         Fd listener;
         EventLoop::Subscription accepting;
     };
@@ -59,6 +61,7 @@ private:
     void hang_up(int connection);
     void reap();
     void publish(const Slot& slot) const;
+    static void publish_traffic(Slot& slot);
     void tick();
     void schedule_tick();
 
@@ -79,7 +82,7 @@ private:
     Directory directory_;
     Sysfs sysfs_;
     std::vector<std::unique_ptr<Slot>> slots_;
-    Fabric fabric_;
+    std::vector<model::Nic*> fabric_;  // each can reach every other of its link type
     std::map<int, Connection> connections_;
     Fd hang_ups_;  // an epoll set of the open files
     Fd timer_;

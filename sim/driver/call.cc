@@ -51,8 +51,8 @@ std::optional<int> Call::unidentified_fd() const {
     return std::nullopt;
 }
 
-std::shared_ptr<EventQueue> Call::queue(uint16_t id, bool async) const {
-    return has(id) ? context.find_queue(inode_of(find(id)->data_s64).value_or(0), async) : nullptr;
+std::shared_ptr<EventQueue> Call::queue(uint16_t id, EventQueue::Type type) const {
+    return has(id) ? context.find_queue(inode_of(find(id)->data_s64).value_or(0), type) : nullptr;
 }
 
 Bytes Call::bytes(uint16_t id) const {

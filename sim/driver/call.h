@@ -77,6 +77,7 @@ Methods device_methods();
 Methods memory_methods();
 Methods page_methods();
 Methods queue_methods();
+Methods qp_methods();
 Methods devx_methods();
 
 // Whether the device has that type of object at all.
@@ -110,7 +111,7 @@ public:
         return context.find<T>(handle(id));
     }
     // Null if it is absent.
-    std::shared_ptr<EventQueue> queue(uint16_t id, bool async) const;
+    std::shared_ptr<EventQueue> queue(uint16_t id, EventQueue::Type type) const;
 
     // Each writes as much as there is room for, and nothing if the attribute is absent.
     void out_bytes(uint16_t id, const void* data, size_t size);

@@ -110,25 +110,24 @@ uint32_t Context::add(std::shared_ptr<Object> object) {
     return handle;
 }
 
-std::shared_ptr<Object> Context::find(uint64_t handle, uint16_t type) const {
+std::shared_ptr<Object> Context::find(uint64_t handle, std::optional<uint16_t> type) const {
     require(handle <= INT64_MAX, EINVAL);
     const auto found = handle <= UINT32_MAX ? objects_.find(handle) : objects_.end();
     require(found != objects_.end(), ENOENT);
-    require(found->second.object->type == type, EINVAL);
+    require(!type || found->second.object->type == type, EINVAL);
     return found->second.object;
 }
 
 std::shared_ptr<Object> Context::remove(uint64_t handle, uint16_t type) {
     std::shared_ptr<Object> object = find(handle, type);
     require(object.use_count() == 2, EBUSY);  // the table and this function
+    require(!object->busy(), EBUSY);
     if (is_page(type)) {
         auto page = std::static_pointer_cast<Page>(object);
         if (page->is_mapped()) driver.destroyed.push_back(std::move(page));
     } else if (object->resource.use_count() > 1) {
         // The kernel does not know what DEVX objects use, so it is the firmware that refuses.
-        device.firmware.count_refused(type == MLX5_IB_OBJECT_DEVX_UMEM ? "DESTROY_UMEM"
-                                                                       : "DEALLOC_PD");
-        throw Refusal{EINVAL};
+        device.firmware.refuse_destroy(object->resource->kind);
     }
     objects_.erase(handle);
     handle_numbers_.give_back(handle);
@@ -161,16 +160,16 @@ const Page* Context::page_at(uint64_t mmap_offset) const {
     return nullptr;
 }
 
-Fd Context::add_queue(bool async) {
+Fd Context::add_queue(EventQueue::Type type, bool with_entries) {
     drop_unread(queues_);
     Fd reader;
-    queues_.push_back(std::make_shared<EventQueue>(async, reader));
+    queues_.push_back(std::make_shared<EventQueue>(type, with_entries, reader));
     return reader;
 }
 
-std::shared_ptr<EventQueue> Context::find_queue(uint64_t inode, bool async) const {
+std::shared_ptr<EventQueue> Context::find_queue(uint64_t inode, EventQueue::Type type) const {
     const auto found = std::ranges::find(queues_, inode, &EventQueue::inode);
-    require(found != queues_.end() && (*found)->async() == async, EBADF);
+    require(found != queues_.end() && (*found)->type() == type, EBADF);
     return *found;
 }
 
@@ -181,14 +180,14 @@ void Context::announce(Event event) const {
     }
 }
 
-DoorbellRecord Context::pin_record(const std::shared_ptr<const Memory>& memory, uint64_t address) {
+model::Window Context::pin_record(const std::shared_ptr<const Memory>& memory, uint64_t address) {
     std::erase_if(record_pages_, [](const auto& entry) { return entry.second.expired(); });
-    const uint64_t offset = address % kAdapterPage;
-    std::weak_ptr<Pinned>& known =
-        record_pages_[{memory->caller().address_space, address - offset}];
-    std::shared_ptr<Pinned> page = known.lock();
-    if (!page) known = page = std::make_shared<Pinned>(memory, address - offset, kAdapterPage);
-    return {page, offset};
+    const uint64_t start = address - address % kAdapterPage;
+    auto& known = record_pages_[{memory->caller().address_space, start}];
+    model::Window page{known.lock(), start, kAdapterPage};
+    if (!page.memory) page = pin(memory, start, kAdapterPage);
+    known = page.memory;
+    return page.from(address - start);
 }
 
 ResourcePtr Context::uar_of(uint32_t page) const {

@@ -10,6 +10,7 @@
 
 #include "sim/driver/event_queue.h"
 #include "sim/nic/device.h"
+#include "sim/nic/memory.h"
 #include "sim/nic/refusal.h"
 
 // What the kernel keeps for each open uverbs file.
@@ -21,7 +22,12 @@ class Context;
 struct Object {
     explicit Object(uint16_t type) : type(type) {}
     Object(const Object&) = delete;
-    virtual ~Object() = default;
+    virtual ~Object() {
+        if (resource) resource->on_event = nullptr;
+    }
+
+    // Whether something other than an object keeps it from being destroyed.
+    virtual bool busy() const { return false; }
 
     const uint16_t type;
     ResourcePtr resource;
@@ -81,7 +87,7 @@ public:
 
     uint32_t add(std::shared_ptr<Object> object);
     // Refuses with ENOENT if there is no such handle, and EINVAL if it has another type.
-    std::shared_ptr<Object> find(uint64_t handle, uint16_t type) const;
+    std::shared_ptr<Object> find(uint64_t handle, std::optional<uint16_t> type = {}) const;
     template <typename T>
     std::shared_ptr<T> find(uint64_t handle) const {
         return std::static_pointer_cast<T>(find(handle, T::kType));
@@ -99,13 +105,13 @@ public:
     const Page* page_at(uint64_t mmap_offset) const;
 
     // Returns the client's end.
-    Fd add_queue(bool async);
+    Fd add_queue(EventQueue::Type type, bool with_entries = false);
     // Refuses with EBADF if that is not such a queue of this context.
-    std::shared_ptr<EventQueue> find_queue(uint64_t inode, bool async) const;
+    std::shared_ptr<EventQueue> find_queue(uint64_t inode, EventQueue::Type type) const;
     void announce(Event event) const;
 
     // Queues of one process share the pages that hold their doorbell records.
-    DoorbellRecord pin_record(const std::shared_ptr<const Memory>& memory, uint64_t address);
+    model::Window pin_record(const std::shared_ptr<const Memory>& memory, uint64_t address);
     // The UAR that holds an adapter page. Refuses with EINVAL if it is not this context's.
     ResourcePtr uar_of(uint32_t page) const;
 
@@ -131,7 +137,7 @@ private:
     uint64_t objects_made_ = 0;
     std::map<uint32_t, Entry> objects_;
     std::vector<std::shared_ptr<EventQueue>> queues_;
-    std::map<std::pair<uint64_t, uint64_t>, std::weak_ptr<Pinned>> record_pages_;
+    std::map<std::pair<uint64_t, uint64_t>, std::weak_ptr<const model::Memory>> record_pages_;
 };
 
 }  // namespace verbshare::sim

@@ -1,12 +1,14 @@
 // Making a context, asking about the device, and event files.
 
 #include <endian.h>
+#include <infiniband/verbs.h>
 #include <linux/capability.h>
 #include <rdma/mlx5-abi.h>
 
 #include <cstdio>
 
 #include "sim/driver/call.h"
+#include "sim/model/capabilities.h"
 #include "sim/nic/capabilities.h"
 
 namespace verbshare::sim {
@@ -20,13 +22,15 @@ mlx5_ib_alloc_ucontext_resp describe_context(const Context& context, size_t room
     response.qp_tab_size = kMaxObjects;
     response.bf_reg_size = spec.blueflame ? 1 << kLogBlueFlameSize : 0;
     response.cache_line_size = 64;
-    response.max_sq_desc_sz = 1024;
-    response.max_rq_desc_sz = 512;
-    response.max_send_wqebb = response.max_recv_wr = 1 << kLogMaxQueueSize;
+    response.max_sq_desc_sz = model::kMaxSendRequest;
+    response.max_rq_desc_sz = model::kMaxReceiveRequest;
+    response.max_send_wqebb = response.max_recv_wr = response.max_srq_recv_wr =
+        1 << model::kLogMaxQueueSize;
     response.num_ports = 1;
     response.response_length = std::min(room, sizeof response);
     response.cqe_version = context.cqe_version;
     response.cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE;
+    if (spec.ethernet) response.cmds_supp_uhw |= MLX5_USER_CMDS_SUPP_UHW_CREATE_AH;
     response.log_uar_size = 12;
     response.num_uars_per_page = spec.uars_per_page();
     return response;
@@ -95,12 +99,23 @@ ib_uverbs_query_device_resp describe_device(Device& device) {
     response.hw_ver = 1;
     response.max_qp = response.max_cq = response.max_mr = kMaxObjects;
     response.max_qp_wr = 8192;
-    response.device_cap_flags = 0x1c20;  // port events, system image GUID, RNR NAKs
+    response.device_cap_flags = IBV_DEVICE_CHANGE_PHY_PORT | IBV_DEVICE_PORT_ACTIVE_EVENT |
+                                IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+                                IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
+                                IBV_DEVICE_MEM_MGT_EXTENSIONS;
     response.max_sge = response.max_sge_rd = 30;
-    response.max_cqe = (1 << kLogMaxCqSize) - 1;
+    response.max_cqe = (1 << model::kLogMaxCqSize) - 1;
     response.max_pd = device.spec.pds;
-    response.max_qp_rd_atom = response.max_qp_init_rd_atom = 16;
-    response.max_res_rd_atom = 16 * kMaxObjects;
+    response.max_qp_rd_atom = response.max_qp_init_rd_atom = 1 << model::kLogMaxReads;
+    response.max_res_rd_atom = kMaxObjects << model::kLogMaxReads;
+    response.atomic_cap = IBV_ATOMIC_HCA;
+    response.max_mw = response.max_srq = kMaxObjects;
+    response.max_srq_wr = (1 << model::kLogMaxQueueSize) - 1;
+    response.max_srq_sge = model::kMaxReceiveRequest / model::kSegment - 1;
+    response.max_ah = INT32_MAX;
+    response.max_mcast_grp = 1 << model::kLogMaxGroups;
+    response.max_mcast_qp_attach = model::kMaxQpsInGroup;
+    response.max_total_mcast_qp_attach = model::kMaxQpsInGroup << model::kLogMaxGroups;
     response.max_pkeys = 1;
     response.phys_port_cnt = 1;
     return response;
@@ -128,7 +143,7 @@ void query_port(Call& call) {
     const bool up = call.device.binding.port_up;
     ib_uverbs_query_port_resp port{};
     if (spec.ethernet) port.port_cap_flags = IB_UVERBS_PCF_IP_BASED_GIDS;
-    port.max_msg_sz = 1 << kLogMaxMessage;
+    port.max_msg_sz = 1 << model::kLogMaxMessage;
     port.gid_tbl_len = spec.gid_table_size();
     port.pkey_tbl_len = 1;
     port.lid = spec.lid();
@@ -198,12 +213,13 @@ void info_handles(Call& call) {
 }
 
 void alloc_async_event(Call& call) {
-    call.return_fd(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, call.context.add_queue(true));
+    call.return_fd(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE,
+                   call.context.add_queue(EventQueue::kAsync));
 }
 
 void create_channel(Call& call) {
     call.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_create_comp_channel_resp{});
-    call.return_fd(UVERBS_ATTR_CORE_OUT, call.context.add_queue(false));
+    call.return_fd(UVERBS_ATTR_CORE_OUT, call.context.add_queue(EventQueue::kCompletions));
 }
 
 }  // namespace

@@ -1,185 +1,248 @@
 // DEVX: firmware commands that the program writes itself. The layouts are those of mlx5_ifc.h.
 
+#include <rdma/mlx5_user_ioctl_verbs.h>
+
 #include "sim/driver/call.h"
 #include "sim/nic/capabilities.h"
 
 namespace verbshare::sim {
 namespace {
 
+using model::Status;
+using model::command::kHeaderSize;
+
 enum CommandOpcode : uint16_t {
     kQueryHcaCap = 0x100,
-    kCreateMkey = 0x200,
-    kQueryMkey = 0x201,
+    kQueryHcaVportContext = 0x762,
     kAllocPd = 0x800,
     kNopCommand = 0x80d,
     kAllocTransportDomain = 0x816,
+    kQueryLag = 0x842,
 };
 
-// The firmware's refusal, which the kernel reports as EREMOTEIO.
-enum class Status : uint8_t { kBadOpcode = 2, kBadParameter = 3, kBadResource = 5, kNoneLeft = 8 };
-
-constexpr uint16_t kHeaderSize = 16;
-constexpr Field kOpcode{0, 16};
-constexpr Field kModifier{0x30, 16};
-constexpr Field kObjectId{0x48, 24};
-
-// In create_mkey_in, whose mkey context starts at bit 0x80.
-constexpr size_t kCreateMkeySize = 0x110;
-constexpr size_t kMkeyContextSize = 64;
-constexpr Field kFree{0x81, 1};
-constexpr Field kAccessModeHigh{0x83, 3};
-constexpr Field kAtomicRight{0x91, 1};
-constexpr Field kAccessModeLow{0x96, 2};
-constexpr Field kQpNumber{0xa0, 24};
-constexpr Field kKeyVariant{0xb8, 8};
-constexpr Field kLength64{0xe0, 1};
-constexpr Field kPdNumber{0xe8, 24};
-constexpr Field kStart{0x100, 64};
-constexpr Field kLength{0x140, 64};
-constexpr Field kUmemId{0x320, 32};
-constexpr Field kUmemOffset{0x340, 64};
-constexpr std::array<std::pair<Field, Access>, 4> kRights{{{{0x92, 1}, kRemoteWrite},
-                                                           {{0x93, 1}, kRemoteRead},
-                                                           {{0x94, 1}, kLocalWrite},
-                                                           {{0x95, 1}, kLocalRead}}};
+// The kernel's EQ for its one completion vector.
+constexpr uint32_t kCompletionEq = 4;
 
 struct DevxObject : Object {
     static constexpr uint16_t kType = MLX5_IB_OBJECT_DEVX_OBJ;
-    explicit DevxObject(Device& device) : Object(kType), device(device) {}
-    ~DevxObject() override {
-        if (!mkey_context.empty()) device.regions.erase(resource->id);
-    }
+    DevxObject() : Object(kType) {}
 
-    Device& device;
-    Bytes mkey_context;  // empty unless it is an mkey
+    std::multimap<uint16_t, EventSource> subscribers;  // by type of event
 };
 
-[[noreturn]] void refuse(Call& call, uint16_t output, Status status) {
-    call.out(output, status);
-    throw Refusal{EREMOTEIO};
+uint64_t opcode_of(View command) {
+    return get(command, model::command::kOpcode);
 }
 
-ResourcePtr create_resource(Call& call, Kind kind, std::vector<ResourcePtr> uses = {}) {
+// Runs a method, and reports the firmware's refusal as the kernel does.
+template <void (*Run)(Call&), uint16_t Output>
+void with_status(Call& call) {
     try {
-        return call.device.firmware.create(kind, call.context.uctx, std::move(uses));
-    } catch (const Refusal&) {
-        refuse(call, MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_OUT, Status::kNoneLeft);
+        Run(call);
+    } catch (const Refusal& refusal) {
+        if (refusal.status == Status::kOk) throw;
+        call.out(Output, refusal.status);
+        throw Refusal{EREMOTEIO};
     }
 }
 
-// The rules that the firmware of tests/mlx5-vm assumes a card to have.
-bool is_sound(const Bytes& command, const Umem& umem, const Region& region) {
-    constexpr uint64_t kPageListMode = 1;
-    constexpr uint64_t kAnyQp = 0xffffff;
-    const uint64_t first = umem.memory->address();
-    const uint64_t room =
-        (first + umem.memory->length() + kAdapterPage - 1) / kAdapterPage * kAdapterPage - first;
-    const bool writes =
-        (region.access & (kLocalWrite | kRemoteWrite)) != 0 || get(command, kAtomicRight) != 0;
-    return get(command, kAccessModeLow) == kPageListMode && get(command, kAccessModeHigh) == 0 &&
-           get(command, kQpNumber) == kAnyQp && get(command, kLength64) == 0 &&
-           region.length != 0 && region.offset < room && region.length <= room - region.offset &&
-           region.start % kAdapterPage == (first + region.offset) % kAdapterPage &&
-           (!writes || umem.writable);
-}
+// The objects that a command names. One that is missing, or another context's, is null.
+class NamedObjects {
+public:
+    NamedObjects(const Context& context, Bytes& command) : context_(context), command_(command) {}
 
-void create_mkey(Call& call, const Bytes& command, DevxObject& object) {
-    Device& device = call.device;
-    const auto refuse_mkey = [&](Status status) {
-        device.firmware.count_refused("CREATE_MKEY");
-        refuse(call, MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_OUT, status);
+    void add(Kind kind, Field number) {
+        const uint32_t per_object = kind == Kind::kUar ? context_.device.spec.uars_per_page() : 1;
+        list.push_back(
+            context_.device.firmware.find(kind, get(command_, number) / per_object, context_.uctx));
+    }
+
+    // The kernel lets a program give no address but an offset in a umem.
+    void add_umems(const model::Placement& placement) {
+        set(command_, placement.ring_on_umem, 1);
+        set(command_, placement.record_on_umem, 1);
+        add(Kind::kUmem, placement.ring_umem);
+        add(Kind::kUmem, placement.record_umem);
+    }
+
+    std::vector<ResourcePtr> list;
+
+private:
+    const Context& context_;
+    Bytes& command_;
+};
+
+ResourcePtr create_resource(Context& context, Bytes command) {
+    using namespace model;
+    Firmware& firmware = context.device.firmware;
+    NamedObjects named(context, command);
+    const auto create = [&](Kind kind) {
+        if (command.size() < command::kSize) firmware.refuse_create(kind, Status::kBadParameter);
+        return firmware.create(kind, context.uctx, std::move(named.list), command);
     };
-    require(command.size() >= kCreateMkeySize, EINVAL);
-    ResourcePtr pd = device.firmware.find(Kind::kPd, get(command, kPdNumber), call.context.uctx);
-    ResourcePtr umem = device.firmware.find(Kind::kUmem, get(command, kUmemId), call.context.uctx);
-    if (!pd || !umem) refuse_mkey(Status::kBadResource);
-
-    Region region{.pd = pd->id,
-                  .start = get(command, kStart),
-                  .length = get(command, kLength),
-                  .memory = device.umems.at(umem->id).memory,
-                  .offset = get(command, kUmemOffset)};
-    for (const auto& [field, right] : kRights) {
-        if (get(command, field) != 0) region.access |= right;
+    switch (opcode_of(command)) {
+        case kAllocPd:
+            return firmware.create(Kind::kPd, context.uctx);
+        case kAllocTransportDomain:
+            return firmware.create(Kind::kTransportDomain, context.uctx);
+        case kCreateMkey: {
+            require(command.size() >= command::kSize, EINVAL);
+            const bool on_umem =
+                get(command, mkey::kModeLow) < mkey::kIndirect || is_set(command, mkey::kModeHigh);
+            set(command, mkey::kOnUmem, on_umem);
+            named.add(Kind::kPd, mkey::kPd);
+            if (on_umem) named.add(Kind::kUmem, mkey::kUmem);
+            return create(Kind::kMkey);
+        }
+        case kCreateCq:
+            if (get(command, cq::kEq) != kCompletionEq) named.list.emplace_back();
+            named.add(Kind::kUar, cq::kPage);
+            named.add_umems(cq::kPlacement);
+            return create(Kind::kCq);
+        case kCreateRmp:
+            named.add(Kind::kPd, rmp::kPd);
+            named.add_umems(rmp::kPlacement);
+            return create(Kind::kRmp);
+        case kCreateQp:
+            named.add(Kind::kPd, qp::kPd);
+            named.add(Kind::kUar, qp::kPage);
+            named.add(Kind::kCq, qp::kSendCq);
+            if (is_set(command, qp::kReceiveCq)) named.add(Kind::kCq, qp::kReceiveCq);
+            if (get(command, qp::kReceives) == qp::kFromRmp) named.add(Kind::kRmp, qp::kRmp);
+            named.add_umems(qp::kPlacement);
+            return create(Kind::kQp);
+        default:
+            firmware.refuse("other", Status::kBadOpcode);
     }
-    if (!is_sound(command, device.umems.at(umem->id), region)) refuse_mkey(Status::kBadParameter);
-    if (get(command, kFree) != 0) region.access = 0;
-
-    object.resource = create_resource(call, Kind::kMkey, {pd, umem});
-    object.mkey_context.assign(&command[kHeaderSize], &command[kHeaderSize + kMkeyContextSize]);
-    region.key = object.resource->id << 8 | get(command, kKeyVariant);
-    device.regions[object.resource->id] = std::move(region);
 }
 
 void create_object(Call& call) {
-    constexpr uint16_t kOut = MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_OUT;
-    const Bytes command = call.bytes(MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_IN);
-    const uint64_t opcode = get(command, kOpcode);
+    Bytes command = call.bytes(MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_IN);
+    const uint64_t opcode = opcode_of(command);
     require(call.context.uctx && opcode != kQueryHcaCap && opcode != kNopCommand &&
-                opcode != kQueryMkey,
+                find_action(opcode) == nullptr,
             EINVAL);
-    auto object = std::make_shared<DevxObject>(call.device);
-    if (opcode == kCreateMkey) {
-        create_mkey(call, command, *object);
-    } else if (opcode == kAllocPd || opcode == kAllocTransportDomain) {
-        object->resource =
-            create_resource(call, opcode == kAllocPd ? Kind::kPd : Kind::kTransportDomain);
-    } else {
-        call.device.firmware.count_refused("other");
-        refuse(call, kOut, Status::kBadOpcode);
-    }
+    auto object = std::make_shared<DevxObject>();
+    object->resource = create_resource(call.context, std::move(command));
+    object->resource->on_event = [&subscribers = object->subscribers](const model::Event& event) {
+        const auto [first, last] = subscribers.equal_range(event.type);
+        std::for_each(first, last, [&](auto& entry) { entry.second.post(event); });
+    };
     std::array<uint8_t, kHeaderSize> response{};
-    set(response, kObjectId, object->resource->id);
-    call.out(kOut, response);
+    set(response, model::command::kNumber, object->resource->id);
+    call.out(MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_OUT, response);
     call.create(MLX5_IB_ATTR_DEVX_OBJ_CREATE_HANDLE, std::move(object));
 }
 
-// The kernel checks that the command names the handle's own object.
-void query_object(Call& call) {
-    const auto object = call.object<DevxObject>(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE);
+// Modifying and querying have the same attributes, and also take the handles of verbs queues. The
+// kernel checks that the command names the handle's own object.
+void act_on_object(Call& call) {
+    const auto object = call.context.find(call.handle(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE));
     const Bytes command = call.bytes(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN);
-    require(get(command, kOpcode) == kQueryMkey && !object->mkey_context.empty() &&
-                get(command, kObjectId) == object->resource->id,
+    const Action* action = find_action(opcode_of(command));
+    const ResourcePtr& resource = object->resource;
+    require(call.context.uctx && resource && resource->uid != 0 && action != nullptr &&
+                action->queries == (call.method.id == MLX5_IB_METHOD_DEVX_OBJ_QUERY) &&
+                action->kind == resource->kind &&
+                get(command, model::command::kNumber) == resource->id,
             EINVAL);
-    call.device.firmware.count("QUERY_MKEY");
-    std::array<uint8_t, kHeaderSize + kMkeyContextSize> response{};
-    std::ranges::copy(object->mkey_context, &response[kHeaderSize]);
-    call.out(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT, response);
+    Bytes response = call.device.firmware.execute(command);
+    response.resize(call.length(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT));
+    call.out_bytes(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT, response.data(), response.size());
 }
 
-// Any context may read the capabilities.
+// Any context may read the capabilities and the port.
 void general_command(Call& call) {
+    Device& device = call.device;
     const Bytes command = call.bytes(MLX5_IB_ATTR_DEVX_OTHER_CMD_IN);
+    const uint64_t opcode = opcode_of(command);
     Bytes response(call.length(MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT));
-    if (get(command, kOpcode) == kQueryHcaCap) {
-        call.device.firmware.count("QUERY_HCA_CAP");
-        describe_capabilities(call.device.spec, get(command, kModifier) >> 1,
-                              std::span(response).subspan(kHeaderSize));
+    const auto data = std::span(response).subspan(kHeaderSize);
+    if (opcode == kQueryHcaCap) {
+        device.firmware.count("QUERY_HCA_CAP");
+        describe_capabilities(device.spec, get(command, model::command::kModifier) >> 1, data);
+    } else if (opcode == kQueryHcaVportContext) {
+        device.firmware.count("QUERY_HCA_VPORT_CONTEXT");
+        describe_port(device.spec, device.binding.port_up, data);
     } else {
-        require(call.context.uctx && get(command, kOpcode) == kNopCommand, EINVAL);
-        call.device.firmware.count("NOP");
+        require(call.context.uctx && (opcode == kNopCommand || opcode == kQueryLag), EINVAL);
+        if (opcode == kQueryLag) device.firmware.refuse("other", Status::kBadOpcode);
+        device.firmware.count("NOP");
     }
     call.out_bytes(MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT, response.data(), response.size());
+}
+
+void query_eq(Call& call) {
+    require(call.in<uint32_t>(MLX5_IB_ATTR_DEVX_QUERY_EQN_USER_VEC) == 0, EINVAL);
+    call.out(MLX5_IB_ATTR_DEVX_QUERY_EQN_DEV_EQN, kCompletionEq);
+}
+
+void create_event_channel(Call& call) {
+    constexpr uint64_t kOmitData = MLX5_IB_UAPI_DEVX_CR_EV_CH_FLAGS_OMIT_DATA;
+    const auto given = call.in<uint64_t>(MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_FLAGS);
+    require((given & ~kOmitData) == 0, EINVAL);
+    call.return_fd(MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_HANDLE,
+                   call.context.add_queue(EventQueue::kDevx, given != kOmitData));
+}
+
+// Events of the whole device, and signalling an eventfd, are not simulated.
+void subscribe(Call& call) {
+    constexpr size_t kMaxTypes = 16;
+    require(call.context.uctx != nullptr, EINVAL);
+    require(call.has(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_OBJ_HANDLE) &&
+                !call.has(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_FD_NUM),
+            EOPNOTSUPP);
+    const auto object = call.object<DevxObject>(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_OBJ_HANDLE);
+    const EventSource source{
+        call.queue(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_FD_HANDLE, EventQueue::kDevx),
+        call.in<uint64_t>(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_COOKIE)};
+    const size_t size = call.length(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_TYPE_NUM_LIST);
+    require(!source.queue.expired() && size % sizeof(uint16_t) == 0 &&
+                size <= kMaxTypes * sizeof(uint16_t),
+            EINVAL);
+    const auto types =
+        call.in<std::array<uint16_t, kMaxTypes>>(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_TYPE_NUM_LIST);
+    for (const uint16_t type : std::span(types).first(size / sizeof(uint16_t))) {
+        object->subscribers.emplace(type, source);
+    }
 }
 
 }  // namespace
 
 Methods devx_methods() {
+    const std::vector<AttributeSpec> action{
+        handle(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE),
+        input(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN, kHeaderSize, kAnyLength),
+        output(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT, kHeaderSize, kAnyLength)};
+    constexpr auto kAct = with_status<act_on_object, MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT>;
     // clang-format off
     return {{
-        {"devx-general", MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER, general_command,
+        {"devx-general", MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER,
+         with_status<general_command, MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT>,
          {input(MLX5_IB_ATTR_DEVX_OTHER_CMD_IN, kHeaderSize, kAnyLength),
           output(MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT, kHeaderSize, kAnyLength)}},
-        {"devx-create", DevxObject::kType, MLX5_IB_METHOD_DEVX_OBJ_CREATE, create_object,
+        {"devx-create", DevxObject::kType, MLX5_IB_METHOD_DEVX_OBJ_CREATE,
+         with_status<create_object, MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_OUT>,
          {handle(MLX5_IB_ATTR_DEVX_OBJ_CREATE_HANDLE),
           input(MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_IN, kHeaderSize, kAnyLength),
           output(MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_OUT, kHeaderSize, kAnyLength)}},
-        {"devx-query", DevxObject::kType, MLX5_IB_METHOD_DEVX_OBJ_QUERY, query_object,
-         {handle(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE),
-          input(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN, kHeaderSize, kAnyLength),
-          output(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT, kHeaderSize, kAnyLength)}},
+        {"devx-modify", DevxObject::kType, MLX5_IB_METHOD_DEVX_OBJ_MODIFY, kAct, action},
+        {"devx-query", DevxObject::kType, MLX5_IB_METHOD_DEVX_OBJ_QUERY, kAct, action},
         {"devx-destroy", DevxObject::kType, MLX5_IB_METHOD_DEVX_OBJ_DESTROY, destroy_object,
          {handle(MLX5_IB_ATTR_DEVX_OBJ_DESTROY_HANDLE)}},
+        {"devx-query-eq", MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_QUERY_EQN, query_eq,
+         {input(MLX5_IB_ATTR_DEVX_QUERY_EQN_USER_VEC, 4),
+          output(MLX5_IB_ATTR_DEVX_QUERY_EQN_DEV_EQN, 4)}},
+        {"devx-channel", MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD,
+         MLX5_IB_METHOD_DEVX_ASYNC_EVENT_FD_ALLOC, create_event_channel,
+         {handle(MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_HANDLE),
+          flags(MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_FLAGS)}},
+        {"devx-subscribe", MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_SUBSCRIBE_EVENT, subscribe,
+         {event_fd(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_FD_HANDLE),
+          handle(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_OBJ_HANDLE).optional(),
+          input(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_TYPE_NUM_LIST, 2, kAnyLength),
+          input(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_COOKIE, 8).optional(),
+          input(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_FD_NUM, 4).optional()}},
     }, {}};
     // clang-format on
 }

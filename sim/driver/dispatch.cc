@@ -12,7 +12,7 @@ const Methods& all_methods() {
     static const Methods all = [] {
         Methods joined;
         for (const Methods& part : {device_methods(), memory_methods(), page_methods(),
-                                    queue_methods(), devx_methods()}) {
+                                    queue_methods(), qp_methods(), devx_methods()}) {
             std::ranges::copy(part.ioctls, std::back_inserter(joined.ioctls));
             std::ranges::copy(part.writes, std::back_inserter(joined.writes));
         }

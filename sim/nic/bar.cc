@@ -2,17 +2,11 @@
 
 #include <sys/mman.h>
 
-#include <atomic>
-
 #include "sim/machine/topology.h"
 #include "sim/nic/refusal.h"
 
 namespace verbshare::sim {
 namespace {
-
-constexpr size_t kCqDoorbell = 0x20;
-// Two BlueFlame registers, each used in halves.
-constexpr std::array<size_t, 4> kSendDoorbells{0x800, 0x900, 0xa00, 0xb00};
 
 struct flock lock_on(short type, uint64_t first, uint64_t count) {
     return {.l_type = type,
@@ -48,22 +42,8 @@ bool Bar::is_mapped(uint64_t first_tag, uint64_t count) const {
     return fcntl(memory_.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
-bool Bar::take(uint32_t page, size_t offset) {
-    const std::atomic_ref word(
-        *reinterpret_cast<uint64_t*>(bytes_ + size_t{page} * kAdapterPage + offset));
-    return word.load() != 0 && word.exchange(0) != 0;
-}
-
-bool Bar::take_send_doorbell(uint32_t page) {
-    bool rung = false;
-    for (const size_t offset : kSendDoorbells) {
-        rung |= take(page, offset);
-    }
-    return rung;
-}
-
-bool Bar::take_cq_doorbell(uint32_t page) {
-    return take(page, kCqDoorbell);
+uint8_t* Bar::page(uint32_t number) const {
+    return bytes_ + size_t{number} * kAdapterPage;
 }
 
 Fd reopen(int fd, int flags) {

@@ -20,14 +20,10 @@ public:
     Fd lend(uint64_t tag) const;
     bool is_mapped(uint64_t first_tag, uint64_t count) const;
 
-    // Whether that doorbell of an adapter page was rung since the last call. What it said is lost,
-    // because queues share registers and one store can hide another.
-    bool take_send_doorbell(uint32_t page);
-    bool take_cq_doorbell(uint32_t page);
+    // An adapter page.
+    uint8_t* page(uint32_t number) const;
 
 private:
-    bool take(uint32_t page, size_t offset);
-
     Fd memory_;
     size_t size_;
     uint8_t* bytes_;

@@ -5,25 +5,32 @@ namespace verbshare::sim {
 Device::Device(const DeviceSpec& spec)
     : spec(spec),
       binding{spec.name, spec.index, spec.port_up},
-      firmware(spec),
-      vars(0, spec.vars) {}
+      nic(*this),
+      firmware(spec, nic),
+      vars(0, spec.vars) {
+    nic.port = {spec.port_up, spec.ethernet, spec.lid()};
+    for (const Gid& gid : spec.gids) {
+        nic.port.addresses.push_back({gid.bytes, gid.roce_v2});
+    }
+}
 
-bool Device::copy(uint32_t pd, Access access, uint32_t key, uint64_t address, uint8_t* data,
-                  size_t size) const {
-    if (size == 0) return true;  // an empty access needs no key
-    const auto found = regions.find(key >> 8);
-    if (found == regions.end()) return false;
-    const Region& region = found->second;
-    const uint64_t offset = address - region.start;
-    if (region.key != key || region.pd != pd || (region.access & access) == 0 ||
-        offset > region.length || size > region.length - offset) {
-        return false;
+void Device::set_port(bool up) {
+    binding.port_up = nic.port.up = up;
+}
+
+// Queues end before their device is unbound.
+uint8_t* Device::doorbell_page(uint32_t page) {
+    return bar.value().page(page);
+}
+
+void Device::report(const model::Event& event) {
+    Kind kind = Kind::kQp;
+    if (event.type == model::Event::kCompletion || event.type == model::Event::kCqOverrun) {
+        kind = Kind::kCq;
     }
-    if (access == kLocalRead || access == kRemoteRead) {
-        return region.memory->read(region.offset + offset, data, size);
-    }
-    region.memory->write(region.offset + offset, data, size);
-    return true;
+    if (event.type == model::Event::kRmpLimit) kind = Kind::kRmp;
+    const ResourcePtr resource = firmware.find(kind, event.number, nullptr);
+    if (resource && resource->on_event) resource->on_event(event);
 }
 
 }  // namespace verbshare::sim

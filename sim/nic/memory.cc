@@ -25,6 +25,31 @@ bool transfer_all(Transfer transfer, int fd, uint64_t address, Byte* data, size_
     return true;
 }
 
+class Pinned : public model::Memory {
+public:
+    Pinned(std::shared_ptr<const sim::Memory> memory, uint64_t pages)
+        : memory_(std::move(memory)), pages_(pages) {
+        pinned_pages[memory_->caller().address_space] += pages_;
+    }
+    Pinned(const Pinned&) = delete;
+    ~Pinned() override {
+        const auto charged = pinned_pages.find(memory_->caller().address_space);
+        charged->second -= pages_;
+        if (charged->second == 0) pinned_pages.erase(charged);
+    }
+
+    bool read(uint64_t address, std::span<uint8_t> data) const override {
+        return memory_->read(address, data.data(), data.size());
+    }
+    void write(uint64_t address, View data) const override {
+        memory_->write(address, data.data(), data.size());
+    }
+
+private:
+    std::shared_ptr<const sim::Memory> memory_;
+    uint64_t pages_;
+};
+
 }  // namespace
 
 bool Memory::read(uint64_t address, void* data, size_t size) const {
@@ -35,39 +60,25 @@ bool Memory::write(uint64_t address, const void* data, size_t size) const {
     return transfer_all(pwrite, fd_.get(), address, static_cast<const char*>(data), size);
 }
 
-Pinned::Pinned(std::shared_ptr<const Memory> memory, uint64_t address, uint64_t length)
-    : memory_(std::move(memory)), address_(address), length_(length) {
-    const Caller& caller = memory_->caller();
-    const bool unlimited = memory_->capable(CAP_IPC_LOCK);
+model::Window pin(std::shared_ptr<const Memory> memory, uint64_t address, uint64_t length) {
+    const Caller& caller = memory->caller();
+    const bool unlimited = memory->capable(CAP_IPC_LOCK);
     const uint64_t end = address + length;
     require(end >= address && end <= UINT64_MAX - kPage + 1, EINVAL);
     require(unlimited || caller.memlock_limit != 0, EPERM);
     const uint64_t first = address / kPage;
-    pages_ = (end + kPage - 1) / kPage - first;
-    require(pages_ != 0 && pages_ <= UINT32_MAX, EINVAL);
+    const uint64_t pages = (end + kPage - 1) / kPage - first;
+    require(pages != 0 && pages <= UINT32_MAX, EINVAL);
 
     const auto charged = pinned_pages.find(caller.address_space);
-    const uint64_t total = pages_ + (charged == pinned_pages.end() ? 0 : charged->second);
+    const uint64_t total = pages + (charged == pinned_pages.end() ? 0 : charged->second);
     require(unlimited || total <= caller.memlock_limit / kPage, ENOMEM);
-    for (uint64_t page = first; page < first + pages_; ++page) {
+    for (uint64_t page = first; page < first + pages; ++page) {
         char byte = 0;
-        require(memory_->read(page * kPage, &byte, 1), EFAULT);
+        require(memory->read(page * kPage, &byte, 1), EFAULT);
     }
-    pinned_pages[caller.address_space] = total;
-}
-
-Pinned::~Pinned() {
-    const auto charged = pinned_pages.find(memory_->caller().address_space);
-    charged->second -= pages_;
-    if (charged->second == 0) pinned_pages.erase(charged);
-}
-
-bool Pinned::read(uint64_t offset, void* data, size_t size) const {
-    return memory_->read(address_ + offset, data, size);
-}
-
-void Pinned::write(uint64_t offset, const void* data, size_t size) const {
-    memory_->write(address_ + offset, data, size);
+    return {std::make_shared<Pinned>(std::move(memory), pages), address,
+            (first + pages) * kPage - address};
 }
 
 }  // namespace verbshare::sim

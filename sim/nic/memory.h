@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/fd.h"
+#include "sim/model/memory.h"
 #include "sim/protocol.h"
 
 namespace verbshare::sim {
@@ -25,25 +26,9 @@ private:
     Caller caller_;
 };
 
-// A range that the NIC may reach, charged to its process's RLIMIT_MEMLOCK.
-class Pinned {
-public:
-    // Refuses as ib_umem_get does.
-    Pinned(std::shared_ptr<const Memory> memory, uint64_t address, uint64_t length);
-    Pinned(const Pinned&) = delete;
-    ~Pinned();
-
-    uint64_t address() const { return address_; }
-    uint64_t length() const { return length_; }
-    bool read(uint64_t offset, void* data, size_t size) const;
-    // A NIC's write to pages that their process has let go of succeeds, and nobody sees it.
-    void write(uint64_t offset, const void* data, size_t size) const;
-
-private:
-    std::shared_ptr<const Memory> memory_;
-    uint64_t address_;
-    uint64_t length_;
-    uint64_t pages_ = 0;
-};
+// Lets the NIC reach a range, whose pages are charged to its process's RLIMIT_MEMLOCK until the
+// last window on them goes. The window runs to the end of the last page. Refuses as ib_umem_get
+// does.
+model::Window pin(std::shared_ptr<const Memory> memory, uint64_t address, uint64_t length);
 
 }  // namespace verbshare::sim

@@ -13,27 +13,11 @@ enum status {
     BAD_RESOURCE = 0x05,        // EINVAL
     LIMIT_EXCEEDED = 0x08,      // ENOMEM
     BAD_RESOURCE_STATE = 0x09,  // EINVAL
-    BAD_QP_STATE = 0x10,        // EINVAL
 };
 
 enum kind { UCTX, UAR, PD, TRANSPORT_DOMAIN, UMEM, MKEY, EQ, CQ, QP, RMP, SQ, KINDS };
 
 enum { KERNEL_UID = 0, SHARED_UID = 0xffff, MAX_USES = 8 };
-
-// How far a queue has come, and what was just written to a UAR page.
-struct progress {
-    uint32_t produced;       // EQ and CQ: entries written.
-    uint32_t solicited;      // CQ: entries up to the last solicited one.
-    uint32_t events;         // CQ: completion events sent.
-    uint32_t arm;            // CQ: the request for an event, as of the last doorbell.
-    bool overrun;            // CQ: takes no more entries.
-    uint16_t posted;         // QP: 64-byte blocks of the send queue, as of the last doorbell.
-    uint16_t sent;           // QP: 64-byte blocks of the send queue done.
-    uint16_t received;       // QP: receive requests done.
-    uint64_t waiting_since;  // QP: when the next send first had to be retried, or 0.
-    bool send_rung;          // UAR: this poll found a doorbell in a BlueFlame register.
-    bool arm_rung;           // UAR: this poll found one in the CQ register.
-};
 
 struct object {
     bool live;
@@ -45,7 +29,7 @@ struct object {
     struct object* uses[MAX_USES];
     uint8_t* command;  // The creating command, which holds the object's context.
     size_t command_size;
-    struct progress progress;
+    uint32_t produced;  // The entries written to an EQ.
 };
 
 struct table {

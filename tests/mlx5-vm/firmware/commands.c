@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "events.h"
-#include "memory.h"
 
 static const struct {
     uint16_t create;
@@ -28,21 +27,38 @@ static uint32_t named_id(const struct command* command) {
     return GET(dealloc_pd_in, command->in, pd);
 }
 
+// Bit offsets of umem ids that the kernel's header leaves unnamed.
+enum {
+    MKEY_UMEM = OFFSET(create_mkey_in, translations_octword_actual_size) + 32,
+    CQ_RING_UMEM = OFFSET(create_cq_in, cq_umem_valid) - 32,
+    CQ_RECORD_UMEM = OFFSET(create_cq_in, cq_context) + 32,
+    QP_RECORD_UMEM = OFFSET(create_qp_in, wq_umem_offset) - 32,
+};
+
+static bool use_umem(struct books* books, struct object* draft, size_t offset) {
+    return books_use(books, draft, UMEM, get_bits(draft->command, offset, 32));
+}
+
 static bool use_for_mkey(struct books* books, struct object* mkey) {
     const uint8_t* in = mkey->command;
     return books_use(books, mkey, PD, GET(create_mkey_in, in, memory_key_mkey_entry.pd)) &&
-           (!GET(create_mkey_in, in, mkey_umem_valid) ||
-            books_use(books, mkey, UMEM, mkey_umem_id(mkey)));
+           (!GET(create_mkey_in, in, mkey_umem_valid) || use_umem(books, mkey, MKEY_UMEM));
 }
 
 static bool use_for_cq(struct books* books, struct object* cq) {
     const uint8_t* in = cq->command;
-    // The kernel's header leaves the umem id unnamed.
-    size_t umem_id = OFFSET(create_cq_in, cq_umem_valid) - 32;
     return books_use(books, cq, UAR, GET(create_cq_in, in, cq_context.uar_page)) &&
            books_use(books, cq, EQ, GET(create_cq_in, in, cq_context.c_eqn_or_apu_element)) &&
            (!GET(create_cq_in, in, cq_umem_valid) ||
-            books_use(books, cq, UMEM, get_bits(in, umem_id, 32)));
+            (use_umem(books, cq, CQ_RING_UMEM) && use_umem(books, cq, CQ_RECORD_UMEM)));
+}
+
+static bool use_for_rmp(struct books* books, struct object* rmp) {
+    const uint8_t* in = rmp->command;
+    return books_use(books, rmp, PD, GET(create_rmp_in, in, ctx.wq.pd)) &&
+           (!GET(create_rmp_in, in, ctx.wq.wq_umem_valid) ||
+            (use_umem(books, rmp, OFFSET(create_rmp_in, ctx.wq.wq_umem_id)) &&
+             use_umem(books, rmp, OFFSET(create_rmp_in, ctx.wq.dbr_umem_id))));
 }
 
 static bool use_for_qp(struct books* books, struct object* qp) {
@@ -59,7 +75,8 @@ static bool use_for_qp(struct books* books, struct object* qp) {
            (GET(qpc, context, rq_type) != RECEIVES_FROM_SRQ ||
             books_use(books, qp, RMP, GET(qpc, context, srqn_rmpn_xrqn))) &&
            (!GET(create_qp_in, in, wq_umem_valid) ||
-            books_use(books, qp, UMEM, GET(create_qp_in, in, wq_umem_id)));
+            (use_umem(books, qp, OFFSET(create_qp_in, wq_umem_id)) &&
+             use_umem(books, qp, QP_RECORD_UMEM)));
 }
 
 // Notes the objects that a new one names. False if one is missing or is another uid's.
@@ -75,13 +92,17 @@ static bool use_named_objects(struct books* books, enum kind kind, struct object
         case EQ:
             return books_use(books, draft, UAR, GET(create_eq_in, in, eq_context_entry.uar_page));
         case RMP:
-            return books_use(books, draft, PD, GET(create_rmp_in, in, ctx.wq.pd));
+            return use_for_rmp(books, draft);
         case SQ:
             return books_use(books, draft, CQ, GET(create_sq_in, in, ctx.cqn)) &&
                    books_use(books, draft, UAR, GET(create_sq_in, in, ctx.wq.uar_page));
         default:
             return true;
     }
+}
+
+static bool is_in_data_path(enum kind kind) {
+    return kind == UMEM || kind == MKEY || kind == CQ || kind == QP || kind == RMP;
 }
 
 static enum status create(struct device* device, enum kind kind, const struct command* command) {
@@ -92,66 +113,31 @@ static enum status create(struct device* device, enum kind kind, const struct co
     bool user_owned = draft.uid != KERNEL_UID && draft.uid != SHARED_UID;
     if (user_owned && !books_use(books, &draft, UCTX, draft.uid)) return BAD_RESOURCE;
     if (!use_named_objects(books, kind, &draft)) return BAD_RESOURCE;
-    if (kind == MKEY && !mkey_is_sound(device, &draft)) return BAD_PARAMETER;
-    if (kind == CQ) disarm_cq(device, &draft);
     draft.privileged = kind == UCTX && GET(create_uctx_in, command->in, uctx.cap);
     uint32_t id = 0;
     enum status status = books_add(books, kind, &draft, &id);
-    SET(alloc_pd_out, command->out, pd, id);
+    if (status == OK && is_in_data_path(kind)) {
+        status = data_path_create(device->data_path, id, command->in, command->in_size);
+        if (status != OK) books_remove(books, kind, id, command->uid);
+    }
+    if (status == OK) SET(alloc_pd_out, command->out, pd, id);
     return status;
 }
 
-// Keeps the attributes that a transition requires, and any change of access rights.
-static void take_attributes(uint8_t* context, const struct command* command) {
-    enum { OPTIONAL_READ = 1 << 1, OPTIONAL_WRITE = 1 << 3 };
-    const uint8_t* given = AT(rst2init_qp_in, command->in, qpc);
-    uint32_t optional = GET(rst2init_qp_in, command->in, opt_param_mask);
-#define TAKE(field) SET(qpc, context, field, GET(qpc, given, field))
-    switch (command->opcode) {
-        case MLX5_CMD_OP_RST2INIT_QP:
-            TAKE(primary_address_path.vhca_port_num);
-            optional = OPTIONAL_READ | OPTIONAL_WRITE;
-            break;
-        case MLX5_CMD_OP_INIT2RTR_QP:
-            TAKE(primary_address_path.rlid);
-            TAKE(remote_qpn);
-            TAKE(mtu);
-            TAKE(min_rnr_nak);
-            break;
-        case MLX5_CMD_OP_RTR2RTS_QP:
-            TAKE(primary_address_path.ack_timeout);
-            TAKE(retry_count);
-            TAKE(rnr_retry);
-            break;
-    }
-    if (optional & OPTIONAL_READ) TAKE(rre);
-    if (optional & OPTIONAL_WRITE) TAKE(rwe);
-#undef TAKE
+static enum status pass_to_data_path(struct device* device, const struct command* command) {
+    return data_path_execute(device->data_path, command->in, command->in_size, command->out,
+                             MIN_MESSAGE);
 }
 
-static enum status move_qp(struct books* books, const struct command* command, int from, int to) {
-    struct object* qp = books_find(books, QP, named_id(command), command->uid);
-    if (!qp) return BAD_RESOURCE;
-    if (from >= 0 && (int)GET(create_qp_in, qp->command, qpc.state) != from) return BAD_QP_STATE;
-    SET(create_qp_in, qp->command, qpc.state, to);
-    take_attributes(AT(create_qp_in, qp->command, qpc), command);
-    if (to == MLX5_QPC_STATE_RST) qp->progress = (struct progress){0};
-    return OK;
+static enum status destroy(struct device* device, enum kind kind, const struct command* command) {
+    enum status status = books_remove(&device->books, kind, named_id(command), command->uid);
+    return status == OK && is_in_data_path(kind) ? pass_to_data_path(device, command) : status;
 }
 
-static enum status query_qp(struct books* books, const struct command* command) {
-    struct object* qp = books_find(books, QP, named_id(command), command->uid);
-    if (!qp) return BAD_RESOURCE;
-    memcpy(AT(query_qp_out, command->out, qpc), AT(create_qp_in, qp->command, qpc), BYTES(qpc));
-    return OK;
-}
-
-static enum status query_mkey(struct books* books, const struct command* command) {
-    struct object* mkey = books_find(books, MKEY, named_id(command), command->uid);
-    if (!mkey) return BAD_RESOURCE;
-    memcpy(AT(query_mkey_out, command->out, memory_key_mkey_entry),
-           AT(create_mkey_in, mkey->command, memory_key_mkey_entry), BYTES(mkc));
-    return OK;
+// Modifies or queries an object of the data path.
+static enum status act_on(struct device* device, enum kind kind, const struct command* command) {
+    if (!books_find(&device->books, kind, named_id(command), command->uid)) return BAD_RESOURCE;
+    return pass_to_data_path(device, command);
 }
 
 // Before it offers BlueFlame, mlx5_core tests write combining on an SQ of its
@@ -170,17 +156,14 @@ static enum status start_sq(struct device* device, const struct command* command
 }
 
 enum status execute(struct device* device, const struct command* command) {
-    enum { ANY_STATE = -1 };
-    struct books* books = &device->books;
     for (enum kind kind = 0; kind < KINDS; kind++) {
         if (command->opcode == lifecycles[kind].create) return create(device, kind, command);
-        if (command->opcode == lifecycles[kind].destroy)
-            return books_remove(books, kind, named_id(command), command->uid);
+        if (command->opcode == lifecycles[kind].destroy) return destroy(device, kind, command);
     }
 
     switch (command->opcode) {
         case MLX5_CMD_OP_ENABLE_HCA:
-            books_clear(books);
+            device_clear(device);
             reset_caps(device);
             return OK;
         case MLX5_CMD_OP_DISABLE_HCA:
@@ -199,23 +182,24 @@ enum status execute(struct device* device, const struct command* command) {
             return device->config.ether ? access_ethernet_register(device, command)
                                         : access_register(command);
         case MLX5_CMD_OP_RST2INIT_QP:
-            return move_qp(books, command, MLX5_QPC_STATE_RST, MLX5_QPC_STATE_INIT);
         case MLX5_CMD_OP_INIT2INIT_QP:
-            return move_qp(books, command, MLX5_QPC_STATE_INIT, MLX5_QPC_STATE_INIT);
         case MLX5_CMD_OP_INIT2RTR_QP:
-            return move_qp(books, command, MLX5_QPC_STATE_INIT, MLX5_QPC_STATE_RTR);
         case MLX5_CMD_OP_RTR2RTS_QP:
-            return move_qp(books, command, MLX5_QPC_STATE_RTR, MLX5_QPC_STATE_RTS);
         case MLX5_CMD_OP_RTS2RTS_QP:
-            return move_qp(books, command, MLX5_QPC_STATE_RTS, MLX5_QPC_STATE_RTS);
+        case MLX5_CMD_OP_SQERR2RTS_QP:
         case MLX5_CMD_OP_2ERR_QP:
-            return move_qp(books, command, ANY_STATE, MLX5_QPC_STATE_ERR);
         case MLX5_CMD_OP_2RST_QP:
-            return move_qp(books, command, ANY_STATE, MLX5_QPC_STATE_RST);
         case MLX5_CMD_OP_QUERY_QP:
-            return query_qp(books, command);
+        case MLX5_CMD_OP_ATTACH_TO_MCG:
+        case MLX5_CMD_OP_DETACH_FROM_MCG:
+            return act_on(device, QP, command);
+        case MLX5_CMD_OP_MODIFY_RMP:
+        case MLX5_CMD_OP_QUERY_RMP:
+            return act_on(device, RMP, command);
+        case MLX5_CMD_OP_QUERY_CQ:
+            return act_on(device, CQ, command);
         case MLX5_CMD_OP_QUERY_MKEY:
-            return query_mkey(books, command);
+            return act_on(device, MKEY, command);
         case MLX5_CMD_OP_MODIFY_SQ:
             return start_sq(device, command);
         default:

@@ -7,6 +7,7 @@
 #include "../guest/panel.h"
 #include "books.h"
 #include "counters.h"
+#include "data_path.h"
 #include "layout.h"
 
 enum {
@@ -18,12 +19,10 @@ enum {
     LOG_MAX_EQS = 6,
     LOG_MAX_UCTXS = 12,
     LOG_MAX_OBJECTS = 16,
-    LOG_MAX_MESSAGE = 30,
     ROCE_ADDRESSES = 32,
 };
 
 struct config {
-    unsigned devices;
     unsigned bar_pages;  // A power of two.
     unsigned vars;       // Zero or a power of two.
     unsigned pds;
@@ -34,7 +33,6 @@ struct config {
 
 struct device {
     unsigned index;
-    struct device* fabric;  // All the devices, by index.
     struct config config;
     uint8_t* ram;
     size_t ram_size;
@@ -42,6 +40,7 @@ struct device {
     int vectors[VECTORS];  // One eventfd per MSI-X vector.
     bool port_down;
     struct books books;
+    struct data_path* data_path;
     struct counters counters;
     uint8_t general_caps[BYTES(cmd_hca_cap)];
 
@@ -72,12 +71,10 @@ static inline unsigned log2_ceil(uint64_t value) {
 }
 
 // transport.c
-uint64_t device_time(void);  // In nanoseconds.
 void device_start(struct device* device);
-bool device_poll(struct device* device);  // True if it did any work.
-
-// rc.c
-bool run_qps(struct device* device);  // True if it did any work.
+bool device_poll(struct device* device);   // True if it did any work.
+void device_clear(struct device* device);  // Forgets every object.
+uint8_t* device_dma(struct device* device, uint64_t address, size_t size);
 
 // commands.c
 enum status execute(struct device* device, const struct command* command);
@@ -91,6 +88,7 @@ bool is_interface_sq(const struct object* sq);
 void wake_interface(struct device* device);
 
 // identity.c
+void announce_port(struct device* device);  // To the data path.
 void reset_caps(struct device* device);
 enum status query_caps(struct device* device, const struct command* command);
 enum status set_caps(struct device* device, const struct command* command);

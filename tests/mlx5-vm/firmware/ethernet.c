@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "events.h"
-#include "memory.h"
 
 enum { CAPS_ETHERNET = 0x01, CAPS_ROCE = 0x04, CAPS_FLOW_TABLE = 0x07 };
 
@@ -85,6 +84,10 @@ static enum status set_roce_address(struct device* device, const struct command*
     if (index >= ROCE_ADDRESSES) return BAD_PARAMETER;
     memcpy(device->roce_addresses[index], AT(set_roce_address_in, command->in, roce_address),
            BYTES(roce_addr_layout));
+    const uint8_t* address = device->roce_addresses[index];
+    data_path_set_address(device->data_path, index,
+                          AT(roce_addr_layout, address, source_l3_address),
+                          GET(roce_addr_layout, address, roce_version) != 0);
     return OK;
 }
 

@@ -3,7 +3,7 @@
 
 #include "device.h"
 
-enum { CAPS_GENERAL = 0x00, CAPS_VDPA_EMULATION = 0x13 };
+enum { CAPS_GENERAL = 0x00, CAPS_ATOMIC = 0x03, CAPS_VDPA_EMULATION = 0x13 };
 enum { LOG_PAGES_PER_MIB = 8 };
 
 enum {
@@ -44,25 +44,9 @@ static void describe_general(const struct device* device, uint8_t* caps) {
     CAP(log_max_rmp, LOG_MAX_OBJECTS);
     CAP(log_max_sq, LOG_MAX_OBJECTS);
 
-    CAP(rc, 1);
-    CAP(uc, 1);
-    CAP(ud, 1);
-    CAP(cqe_version, 1);
     CAP(log_max_eq_sz, 22);
-    CAP(log_max_cq_sz, 22);
-    CAP(log_max_qp_sz, 15);
-    CAP(log_max_srq_sz, 15);
-    CAP(log_max_wq_sz, 15);
-    CAP(max_wqe_sz_sq, 1024);
-    CAP(max_wqe_sz_rq, 512);
-    CAP(log_max_msg, LOG_MAX_MESSAGE);
-    CAP(log_max_ra_req_qp, 4);
-    CAP(log_max_ra_res_qp, 4);
-    CAP(log_max_mrw_sz, 64);
-    CAP(log_max_klm_list_size, 16);
-    // No UMR work request runs, so the driver must register memory by command.
-    CAP(umr_modify_entity_size_disabled, 1);
 #undef CAP
+    data_path_advertise(CAPS_GENERAL, caps, BYTES(cmd_hca_cap));
     if (device->config.ether) describe_ethernet(caps);
 }
 
@@ -86,6 +70,8 @@ enum status query_caps(struct device* device, const struct command* command) {
         memcpy(caps, device->general_caps, sizeof device->general_caps);
     else if (type == CAPS_GENERAL)
         describe_general(device, caps);
+    else if (type == CAPS_ATOMIC)
+        data_path_advertise(type, caps, BYTES(atomic_caps));
     else if (type == CAPS_VDPA_EMULATION && device->config.vars)
         describe_vars(device, caps);
     else if (device->config.ether)
@@ -112,8 +98,27 @@ static void describe_port(const struct device* device, uint8_t* port, uint64_t g
     SET(hca_vport_context, port, sm_lid, 1);
 }
 
+static uint64_t guid_of(const struct device* device) {
+    return 0x0200000000000001 + device->index;  // Locally administered.
+}
+
+// An InfiniBand port's only GID. The driver sets those of an Ethernet port.
+static void describe_gid(const struct device* device, unsigned index, uint8_t* gid) {
+    store(gid, 2, 0xfe80);
+    if (index == 0) store(gid + 8, 8, guid_of(device));
+}
+
+void announce_port(struct device* device) {
+    bool ether = device->config.ether;
+    uint8_t gid[16] = {0};
+    describe_gid(device, 0, gid);
+    data_path_set_port(device->data_path, !device->port_down, ether,
+                       ether ? 0 : FIRST_LID + device->index);
+    if (!ether) data_path_set_address(device->data_path, 0, gid, false);
+}
+
 enum status query_identity(struct device* device, const struct command* command) {
-    uint64_t guid = 0x0200000000000001 + device->index;  // Locally administered.
+    uint64_t guid = guid_of(device);
     uint8_t* out = command->out;
     switch (command->opcode) {
         case MLX5_CMD_OP_QUERY_ISSI:
@@ -133,14 +138,11 @@ enum status query_identity(struct device* device, const struct command* command)
         case MLX5_CMD_OP_QUERY_HCA_VPORT_CONTEXT:
             describe_port(device, AT(query_hca_vport_context_out, out, hca_vport_context), guid);
             return OK;
-        case MLX5_CMD_OP_QUERY_HCA_VPORT_GID: {
-            uint8_t* gid = AT(query_hca_vport_gid_out, out, gid);
+        case MLX5_CMD_OP_QUERY_HCA_VPORT_GID:
             SET(query_hca_vport_gid_out, out, gids_num, 1);
-            set_bits(gid, 0, 16, 0xfe80);
-            if (GET(query_hca_vport_gid_in, command->in, gid_index) == 0)
-                set_bits(gid, 64, 64, guid);
+            describe_gid(device, GET(query_hca_vport_gid_in, command->in, gid_index),
+                         AT(query_hca_vport_gid_out, out, gid));
             return OK;
-        }
         case MLX5_CMD_OP_QUERY_HCA_VPORT_PKEY:
             if (GET(query_hca_vport_pkey_in, command->in, pkey_index) == 0)
                 SET(pkey, AT(query_hca_vport_pkey_out, out, pkey), pkey, 0xffff);

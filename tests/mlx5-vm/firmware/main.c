@@ -98,6 +98,7 @@ static int serve(struct device* devices, unsigned count, pid_t qemu) {
     while (waitpid(qemu, &status, WNOHANG) != qemu) {
         for (unsigned i = 0; i < count; i++)
             if (device_poll(&devices[i])) pause = SHORTEST_PAUSE_US;
+        if (data_paths_run()) pause = SHORTEST_PAUSE_US;
         usleep(pause);
         if (pause < LONGEST_PAUSE_US) pause += pause / 8;
     }
@@ -113,7 +114,6 @@ int main(int argc, char** argv) {
             EXIT_FAILURE,
             "usage: firmware MEMORY_MIB DEVICES UARS VARS PDS BLUEFLAME ETHER TRACE QEMU [ARG...]");
     struct config config = {
-        .devices = count,
         .bar_pages = atoi(argv[UARS]),
         .vars = atoi(argv[VARS]),
         .pds = atoi(argv[PDS]),
@@ -135,8 +135,8 @@ int main(int argc, char** argv) {
 
     static struct device devices[MAX_DEVICES];
     for (unsigned i = 0; i < count; i++) {
-        devices[i] = (struct device){
-            .index = i, .fabric = devices, .config = config, .ram = ram, .ram_size = ram_size};
+        devices[i] =
+            (struct device){.index = i, .config = config, .ram = ram, .ram_size = ram_size};
         plug(&devices[i]);
     }
     return serve(devices, count, start_qemu());

@@ -1,5 +1,5 @@
 // What the device does through its BAR: the initialization segment, the
-// command queue with its mailboxes, the panel and the UAR pages.
+// command queue with its mailboxes, and the panel.
 #include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,7 +7,6 @@
 #include <time.h>
 
 #include "events.h"
-#include "memory.h"
 
 // Byte offsets in the initialization segment.
 enum {
@@ -34,9 +33,6 @@ enum {
     MAILBOX_NEXT = 560,
 };
 
-// Byte offsets in a UAR page. BlueFlame buffers fill its second half, with or without BlueFlame.
-enum { UAR_CQ_DOORBELL = 0x20, UAR_BLUEFLAME = 0x800, BLUEFLAME_BUFFER_SIZE = 0x100 };
-
 enum { INLINE_BYTES = 16, MAILBOX_BYTES = 512, MAILBOX_SIZE = 576 };
 enum { INTERFACE_VERSION = 5, LOG_ENTRY_SIZE = 6 };
 
@@ -51,7 +47,19 @@ static struct panel* panel_of(struct device* device) {
     return (struct panel*)(device->bar + PANEL_OFFSET);
 }
 
-uint64_t device_time(void) {
+uint8_t* device_dma(struct device* device, uint64_t address, size_t size) {
+    if (address > device->ram_size || size > device->ram_size - address)
+        errx(EXIT_FAILURE, "DMA outside guest memory at %#llx", (unsigned long long)address);
+    return device->ram + address;
+}
+
+void device_clear(struct device* device) {
+    books_clear(&device->books);
+    data_path_clear(device->data_path);
+}
+
+// In nanoseconds.
+static uint64_t device_time(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000000ULL + now.tv_nsec;
@@ -78,6 +86,9 @@ void device_start(struct device* device) {
     const enum kind plentiful[] = {TRANSPORT_DOMAIN, UMEM, MKEY, CQ, QP, RMP, SQ};
     for (size_t i = 0; i < sizeof plentiful / sizeof *plentiful; i++)
         books_open(books, plentiful[i], 0x100, 1 << LOG_MAX_OBJECTS);
+    device->data_path =
+        data_path_open(device, report_event, device->bar, device->ram, device->ram_size);
+    announce_port(device);
     reset_caps(device);
 
     // Version 0.0.1, which no card reports.
@@ -162,30 +173,13 @@ static bool crashed(const struct device* device) {
 
 static void inject(struct device* device, enum fault fault) {
     if (fault == FAULT_FATAL) {
-        books_clear(&device->books);
+        device_clear(device);
         publish(device);
         device->bar[SEGMENT_INTERFACE_STATE] |= MLX5_INITIAL_SEG_NIC_INTERFACE_DISABLED;
     } else if (device->port_down != (fault == FAULT_PORT_DOWN)) {
         device->port_down = !device->port_down;
+        announce_port(device);
         report_port(device);
-    }
-}
-
-// A doorbell holds its queue's number, so it is never 0.
-static bool take_doorbell(uint8_t* at) {
-    return __atomic_exchange_n((uint64_t*)at, 0, __ATOMIC_ACQUIRE);
-}
-
-// The registers are plain memory, where one doorbell can hide another. So a doorbell only
-// tells every queue on its page to read its doorbell record, which the guest wrote first.
-static void take_doorbells(struct device* device) {
-    FOR_EACH(uar, &device->books, UAR) {
-        if (!uar->users) continue;
-        uint8_t* page = device->bar + (size_t)uar->id * PAGE;
-        uar->progress.arm_rung = take_doorbell(page + UAR_CQ_DOORBELL);
-        uar->progress.send_rung = false;
-        for (size_t at = UAR_BLUEFLAME; at < PAGE; at += BLUEFLAME_BUFFER_SIZE)
-            uar->progress.send_rung |= take_doorbell(page + at);
     }
 }
 
@@ -195,6 +189,9 @@ bool device_poll(struct device* device) {
         inject(device, fault);
         __atomic_store_n(&panel_of(device)->fault, NO_FAULT, __ATOMIC_RELEASE);
     }
+
+    __atomic_store_n(&panel_of(device)->bytes_served, data_path_bytes_served(device->data_path),
+                     __ATOMIC_RELEASE);
 
     uint64_t now = device_time();
     store_shared(device->bar + SEGMENT_CLOCK, now >> 32);
@@ -211,8 +208,5 @@ bool device_poll(struct device* device) {
     for (unsigned slot = 0; slot < 1 << LOG_SLOTS; slot++)
         if (rung >> slot & 1) run_slot(device, slot);
     if (device->config.ether) wake_interface(device);
-    take_doorbells(device);
-    bool worked = run_qps(device);
-    notify_cqs(device);
-    return rung || worked;
+    return rung;
 }
