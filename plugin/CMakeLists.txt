@@ -1,10 +1,14 @@
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
+
 # All that can be tested without gRPC.
 add_library(verbshare_plugin STATIC
-    admissions.cc agent_connection.cc agent_link.cc catalog.cc exposition.cc grant_writer.cc
-    http_server.cc metrics.cc owners.cc)
-target_link_libraries(verbshare_plugin PUBLIC verbshare_proto verbshare_kubelet_proto)
+    allocation/grant_tracker.cc allocation/grant_writer.cc allocation/inventory.cc
+    allocation/sibling_guesser.cc kubelet/messages.cc metrics/collectors.cc metrics/http_server.cc)
+target_link_libraries(verbshare_plugin PUBLIC verbshare_proto verbshare_kubelet_proto
+                                       PRIVATE PkgConfig::prometheus PkgConfig::microhttpd)
 
 add_executable(verbshare-plugin
-    container_start.cc device_service.cc endpoint.cc main.cc monitor.cc plugin.cc pod_lister.cc rpc.cc)
-target_link_libraries(verbshare-plugin PRIVATE verbshare_plugin verbshare_grpc CLI11::CLI11)
-verbshare_stays_resident(verbshare-plugin)
+    agent_connection.cc agent_link.cc kubelet/device_plugin.cc kubelet/endpoint.cc
+    kubelet/pod_lister.cc kubelet/rpc.cc main.cc metrics/pages.cc plugin.cc)
+target_link_libraries(verbshare-plugin PRIVATE verbshare_plugin verbshare_kubelet_grpc CLI11::CLI11)

@@ -6,77 +6,101 @@ namespace verbshare::plugin {
 
 AgentLink::AgentLink(EventLoop& loop, StateDir state, Clock::duration grace, Events events)
     : loop_(loop), state_(std::move(state)), grace_(grace), events_(std::move(events)) {
-    registered_.mutable_plugin();
     start_grace();
 }
 
 void AgentLink::connect_now() {
     backoff_.reset();
-    connect();
+    if (!updates_) connect();
 }
 
-void AgentLink::set_registered(const std::vector<std::string>& resources) {
-    registered_.mutable_plugin()->mutable_registered()->Assign(resources.begin(), resources.end());
-    registered_sent_ = false;
-    send_next();
+void AgentLink::tell_registered(const std::vector<std::string>& resources) {
+    pb::Request request;
+    request.mutable_plugin()->mutable_registered()->Assign(resources.begin(), resources.end());
+    tell(std::move(request));
 }
 
-void AgentLink::send_owners(pb::Request owners) {
-    if (!connection_) return;
-    owners_ = std::move(owners);
+void AgentLink::tell_uses(pb::UseRequest uses) {
+    pb::Request request;
+    *request.mutable_use() = std::move(uses);
+    tell(std::move(request));
+}
+
+void AgentLink::tell(pb::Request request) {
+    if (!updates_) return;
+    const auto kind = request.call_case();
+    unsent_[kind] = std::move(request);
     send_next();
 }
 
 void AgentLink::connect() {
-    if (connection_) return;
-    auto connection =
-        AgentConnection::connect(loop_, state_, [this](const auto& reply) { on_reply(reply); });
-    if (!connection) return on_reply(connection.error());
     retry_.reset();
-    connection_ = std::move(*connection);
-    registered_sent_ = false;
-    send_next();
+    updates_.emplace(loop_, state_, [this](const auto& reply) { on_update_reply(reply); });
+    // Any agent answers this at once, and the answer leads to all else.
+    tell_registered({});
 }
 
-void AgentLink::on_reply(const Result<pb::Reply>& reply) {
+void AgentLink::on_update_reply(const Result<pb::Reply>& reply) {
+    if (!reply) return lose(reply.error());
     awaiting_reply_ = false;
-    if (!reply) {
-        connection_.reset();
-        owners_.reset();
-        if (std::exchange(answered_, false)) {
-            log::warn("agent away", {{"reason", reply.error().message.view()}});
-            start_grace();
-        }
-        retry_ = loop_.after(backoff_.next(), [this] { connect(); });
-        return;
-    }
     if (reply->error() != 0) log::warn("agent refused an update", {{"reason", reply->message()}});
     if (!std::exchange(answered_, true)) {
         log::info("agent connected");
         grace_timer_.reset();
-        if (std::exchange(long_gone_, false)) events_.health_changed();
+        set_trouble({});
+        inventories_.emplace(loop_, state_, [this](const auto& next) { on_inventory(next); });
+        ask_inventory();
         events_.connected();
     }
     send_next();
 }
 
-void AgentLink::send_next() {
-    if (!connection_ || awaiting_reply_ || (registered_sent_ && !owners_)) return;
-    awaiting_reply_ = true;
-    if (std::exchange(registered_sent_, true)) {
-        connection_->send(*std::exchange(owners_, std::nullopt));
-    } else {
-        connection_->send(registered_);
+void AgentLink::on_inventory(const Result<pb::Reply>& reply) {
+    if (!reply) return lose(reply.error());
+    if (reply->error() == ENOSYS) {
+        return set_trouble(fail(ENOSYS, "the agent is older than plugin " VERBSHARE_VERSION)
+                               .with_fix("upgrade both together"));
     }
+    if (reply->error() != 0) return lose(fail(reply->error(), reply->message()));
+    sends_inventory_ = true;
+    ask_inventory();
+    events_.inventory(reply->inventory());
+}
+
+void AgentLink::ask_inventory() {
+    pb::Request request;
+    request.mutable_inventory()->set_wait(true);
+    inventories_->send(request);
+}
+
+void AgentLink::send_next() {
+    if (awaiting_reply_ || unsent_.empty()) return;
+    awaiting_reply_ = true;
+    updates_->send(unsent_.extract(unsent_.begin()).mapped());
+}
+
+void AgentLink::lose(const Error& cause) {
+    updates_.reset();
+    inventories_.reset();
+    unsent_.clear();
+    awaiting_reply_ = sends_inventory_ = false;
+    if (std::exchange(answered_, false)) {
+        log::warn("agent away", {{"reason", cause.message.view()}});
+        start_grace();
+    }
+    retry_ = loop_.after(backoff_.next(), [this] { connect(); });
 }
 
 void AgentLink::start_grace() {
     grace_timer_ = loop_.after(grace_, [this] {
-        log::error("agent still away; every unit is Unhealthy until it is back",
-                   {{"state_dir", state_.root.native()}});
-        long_gone_ = true;
-        events_.health_changed();
+        set_trouble(fail(ETIMEDOUT, "no agent runs on ", state_.root)
+                        .with_fix("see the log of verbshare-agent on this node"));
     });
+}
+
+void AgentLink::set_trouble(const Result<>& trouble) {
+    trouble_ = trouble;
+    events_.trouble_changed();
 }
 
 }  // namespace verbshare::plugin

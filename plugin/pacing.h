@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -29,13 +30,25 @@ template <typename T>
 class PacedFetch {
 public:
     using Receiver = std::function<void(const T&)>;
-    using Fetch = std::function<void(Receiver)>;
 
-    PacedFetch(EventLoop& loop, Clock::duration interval, Fetch fetch)
+    // `fetch` leads to one call of deliver().
+    PacedFetch(EventLoop& loop, Clock::duration interval, std::function<void()> fetch)
         : loop_(loop), interval_(interval), fetch_(std::move(fetch)) {}
 
-    void ask(Receiver receiver) {
-        waiting_.push_back(std::move(receiver));
+    // An asker that drops the subscription is forgotten.
+    [[nodiscard]] EventLoop::Subscription ask(Receiver receiver) {
+        auto kept = std::make_shared<Receiver>(std::move(receiver));
+        std::erase_if(waiting_, [](const auto& asker) { return asker.expired(); });
+        waiting_.push_back(kept);
+        schedule();
+        return kept;
+    }
+
+    void deliver(const T& value) {
+        timer_.reset();
+        for (const auto& asker : std::exchange(served_, {})) {
+            if (const auto receiver = asker.lock()) (*receiver)(value);
+        }
         schedule();
     }
 
@@ -43,28 +56,22 @@ private:
     static constexpr int kBurst = 4;
 
     void schedule() {
-        if (busy_ || waiting_.empty()) return;
-        busy_ = true;
+        if (timer_ || waiting_.empty()) return;
         const auto now = Clock::now();
         turn_ = std::max(turn_ + interval_, now - interval_ * (kBurst - 1));
         timer_ = loop_.after(turn_ - now, [this] {
-            fetch_([this, receivers = std::exchange(waiting_, {})](const T& value) {
-                busy_ = false;
-                for (const Receiver& receiver : receivers) {
-                    receiver(value);
-                }
-                schedule();
-            });
+            served_ = std::exchange(waiting_, {});
+            fetch_();
         });
     }
 
     EventLoop& loop_;
     Clock::duration interval_;
-    Fetch fetch_;
-    std::vector<Receiver> waiting_;
-    bool busy_ = false;
+    std::function<void()> fetch_;
+    std::vector<std::weak_ptr<Receiver>> served_;   // by the fetch that is under way
+    std::vector<std::weak_ptr<Receiver>> waiting_;  // for the next
     Clock::time_point turn_;
-    EventLoop::Subscription timer_;
+    EventLoop::Subscription timer_;  // kept until the fetch has delivered
 };
 
 }  // namespace verbshare::plugin

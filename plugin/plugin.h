@@ -5,10 +5,9 @@
 #include <optional>
 
 #include "base/host/inotify.h"
-#include "plugin/agent_link.h"
-#include "plugin/device_service.h"
-#include "plugin/endpoint.h"
-#include "plugin/monitor.h"
+#include "plugin/kubelet/device_plugin.h"
+#include "plugin/kubelet/endpoint.h"
+#include "plugin/metrics/pages.h"
 
 namespace verbshare::plugin {
 
@@ -30,35 +29,51 @@ public:
     Result<> run();
 
 private:
+    struct WatchedDirectory {
+        Path path;
+        Fd fd;
+        int watch = -1;
+    };
+
     Result<> start();
-    Result<> watch_directories();
+    Result<> watch(WatchedDirectory& directory, uint32_t mask);
     void on_file_events();
-    void look_for_removal();
-    void stop_without(const Path& directory);
-    void load_inventory();
-    void publish_lists();
-    Result<> add_stream(const DeviceService::Call& call);
-    void report_registrations();
-    KubeletReport report() const;
+    void check_directories_within(Clock::duration delay);
+    void check_directories();
+    void follow_pods();
+    void load_grants();
+    void read_inventory();
+    void take_inventory(const Result<pb::Inventory>& inventory);
+    void update_endpoints();
+    void update_health();
+    void update_lists();
+    Result<> add_stream(const std::shared_ptr<ListStream>& stream);
+    void tell_registered();
+    PluginReport report() const;
 
     EventLoop& loop_;
     const Options options_;
+    GrantWriter writer_{options_.state};
+    GrantTracker tracker_{options_.state};
+    Rpc rpc_{loop_};
+    PodLister pods_{loop_, rpc_, options_.pod_resources_socket};
     AgentLink agent_;
-    Monitor monitor_;
-    std::unique_ptr<GrantWriter> grants_;
-    std::unique_ptr<HttpServer> http_;
-    std::unique_ptr<Rpc> rpc_;
-    std::optional<PodLister> pods_;
-    std::optional<DeviceService> service_;
+    DevicePlugin service_;
     std::map<std::string, std::shared_ptr<Endpoint>> endpoints_;  // by resource
+    Pages pages_;
+    HttpServer http_;
 
     std::optional<Inotify> inotify_;
-    int kubelet_watch_ = -1;
-    int state_watch_ = -1;
-    std::optional<ino_t> kubelet_inode_;
-    EventLoop::Subscription file_events_;
-    EventLoop::Subscription removal_check_;
+    WatchedDirectory state_dir_{options_.state.root};
+    WatchedDirectory kubelet_dir_{options_.device_plugin_dir};
+    Result<> disk_;       // whether grants could be written when last tried
+    std::string broken_;  // why every unit is Unhealthy, if they are
     Result<> outcome_;
+
+    EventLoop::Subscription file_events_;
+    Clock::time_point next_check_ = Clock::time_point::max();
+    EventLoop::Subscription check_timer_;
+    EventLoop::Subscription following_;
 };
 
 }  // namespace verbshare::plugin

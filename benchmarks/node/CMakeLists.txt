@@ -1,10 +1,11 @@
 # The floor is linked as a C++ plugin usually is: to the distribution's shared gRPC and protobuf. So
 # it takes the generated code by file, and not what the targets of that code link.
 pkg_check_modules(grpc_shared REQUIRED grpc++ protobuf)
-add_executable(null-plugin null_plugin.cc $<TARGET_OBJECTS:kubelet_stubs>)
+add_executable(null-plugin null_plugin.cc)
 target_include_directories(null-plugin SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
-target_link_libraries(null-plugin PRIVATE $<TARGET_FILE:verbshare_kubelet_proto> ${grpc_shared_LDFLAGS})
-add_dependencies(null-plugin verbshare_kubelet_proto kubelet_stubs)
+target_link_libraries(null-plugin PRIVATE $<TARGET_FILE:verbshare_kubelet_grpc>
+                      $<TARGET_FILE:verbshare_kubelet_proto> ${grpc_shared_LDFLAGS})
+add_dependencies(null-plugin verbshare_kubelet_grpc)
 
 add_executable(lease-holder lease_holder.c)
 target_link_libraries(lease-holder PRIVATE verbshare::verbshare)

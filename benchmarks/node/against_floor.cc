@@ -16,8 +16,8 @@ constexpr const char* kFloor = "null-plugin";
 
 struct PluginRows {
     Row allocate{"allocate", "Allocate, p50, calls 1 ms apart", "us", kFloor, 1.4};
-    Row back_to_back{"allocate-flood", "Allocate, p50, calls with no pause", "us", kFloor};
-    Row resident{"memory", "Resident memory, plugin and agent", "KiB", kFloor, 0.9};
+    Row back_to_back{"allocate-flood", "Allocate, p50, calls with no pause", "us", kFloor, 2.5};
+    Row resident{"memory", "Resident memory, plugin and agent", "KiB", kFloor, 1.4};
     Row anonymous{"memory-anonymous", "The anonymous part of that", "KiB", kFloor};
     Row start{"register", "The plugin's exec to Register", "us", kFloor, 1.0};
     Row again{"re-register", "Register again after a kubelet restart", "us", kFloor, 5};

@@ -12,13 +12,13 @@ namespace {
 
 class NullPlugin final : public v1beta1::DevicePlugin::CallbackService {
 public:
-    explicit NullPlugin(const v1beta1::DeviceList& list) : list_(list) {}
+    explicit NullPlugin(const v1beta1::ListAndWatchResponse& list) : list_(list) {}
 
 private:
     using Context = grpc::CallbackServerContext;
 
-    struct Stream final : grpc::ServerWriteReactor<v1beta1::DeviceList> {
-        explicit Stream(const v1beta1::DeviceList& list) { StartWrite(&list); }
+    struct Stream final : grpc::ServerWriteReactor<v1beta1::ListAndWatchResponse> {
+        explicit Stream(const v1beta1::ListAndWatchResponse& list) { StartWrite(&list); }
         void OnCancel() override { Finish(grpc::Status::CANCELLED); }
         void OnDone() override { delete this; }
     };
@@ -30,24 +30,24 @@ private:
     }
 
     grpc::ServerUnaryReactor* GetDevicePluginOptions(Context* context, const v1beta1::Empty*,
-                                                     v1beta1::Options*) override {
+                                                     v1beta1::DevicePluginOptions*) override {
         return finish(context);
     }
 
     grpc::ServerUnaryReactor* Allocate(Context* context, const v1beta1::AllocateRequest* request,
                                        v1beta1::AllocateResponse* response) override {
-        for (int i = 0; i < request->containers_size(); ++i) {
-            response->add_containers();
+        for (int i = 0; i < request->container_requests_size(); ++i) {
+            response->add_container_responses();
         }
         return finish(context);
     }
 
-    grpc::ServerWriteReactor<v1beta1::DeviceList>* ListAndWatch(Context*,
-                                                                const v1beta1::Empty*) override {
+    grpc::ServerWriteReactor<v1beta1::ListAndWatchResponse>* ListAndWatch(
+        Context*, const v1beta1::Empty*) override {
         return new Stream(list_);
     }
 
-    const v1beta1::DeviceList& list_;
+    const v1beta1::ListAndWatchResponse& list_;
 };
 
 grpc::Status register_with_kubelet(const std::string& directory, const std::string& resource) {
@@ -59,7 +59,7 @@ grpc::Status register_with_kubelet(const std::string& directory, const std::stri
     v1beta1::RegisterRequest request;
     request.set_version("v1beta1");
     request.set_endpoint("null.sock");
-    request.set_resource(resource);
+    request.set_resource_name(resource);
     grpc::ClientContext context;
     context.set_wait_for_ready(true);
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
@@ -87,7 +87,7 @@ int main(int argc, char** argv) {
         return 2;
     }
     const std::string directory = argv[1];
-    v1beta1::DeviceList list;
+    v1beta1::ListAndWatchResponse list;
     for (long left = strtol(argv[3], nullptr, 10); left > 0; --left) {
         v1beta1::Device& device = *list.add_devices();
         device.set_id(std::to_string(left));

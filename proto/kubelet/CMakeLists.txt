@@ -24,3 +24,17 @@ if(VERBSHARE_SANITIZE STREQUAL thread)
     target_link_libraries(verbshare_grpc INTERFACE $<TARGET_OBJECTS:tsan_with_grpc>)
     add_dependencies(verbshare_grpc tsan_with_grpc)
 endif()
+
+# The generated services and stubs.
+find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+foreach(api device_plugin pod_resources)
+    set(stem ${generated}/proto/kubelet/${api})
+    add_custom_command(OUTPUT ${stem}.grpc.pb.cc ${stem}.grpc.pb.h
+        COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --grpc_out ${generated}
+                --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} proto/kubelet/${api}.proto
+        DEPENDS ${PROJECT_SOURCE_DIR}/proto/kubelet/${api}.proto VERBATIM)
+    list(APPEND services ${stem}.grpc.pb.cc)
+endforeach()
+add_library(verbshare_kubelet_grpc STATIC ${services})
+target_link_libraries(verbshare_kubelet_grpc PUBLIC verbshare_kubelet_proto verbshare_grpc)

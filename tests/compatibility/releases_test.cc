@@ -1,7 +1,8 @@
 #include <gmock/gmock.h>
 
-#include "plugin/catalog.h"
-#include "plugin/grant_writer.h"
+#include "plugin/allocation/grant_tracker.h"
+#include "plugin/allocation/inventory.h"
+#include "plugin/kubelet/messages.h"
 #include "tests/support/checks.h"
 #include "tests/support/node.h"
 
@@ -31,7 +32,7 @@ std::vector<std::string> releases() {
 std::vector<std::string> listing_of(const pb::Inventory& inventory) {
     std::vector<std::string> lines;
     for (const pb::Resource& resource : inventory.resources()) {
-        v1beta1::DeviceList list;
+        v1beta1::ListAndWatchResponse list;
         EXPECT_TRUE(list.ParseFromString(plugin::list_units(resource, false).bytes));
         for (const v1beta1::Device& device : list.devices()) {
             lines.push_back(resource.name() + " " + device.id() + " " + device.health());
@@ -87,19 +88,26 @@ TEST_P(Release, PluginServesTheKubeletFromTheOldState) {
     const auto units =
         must(plugin::parse_listed_units({kTdUnits.begin(), kTdUnits.end()}, resource));
     const auto edits = plugin::container_edits(resource, units, "/grant", "");
-    EXPECT_EQ(edits.env().at("GREETING"), "hello");
+    EXPECT_EQ(edits.envs().at("GREETING"), "hello");
     EXPECT_EQ(edits.mounts(1).host_path(), "/opt/data");
     EXPECT_EQ(edits.mounts(1).container_path(), "/data");
     EXPECT_TRUE(edits.mounts(1).read_only());
-    EXPECT_EQ(edits.nodes(0).container_path(), "/dev/infiniband/uverbs0");
+    EXPECT_EQ(edits.devices(0).container_path(), "/dev/infiniband/uverbs0");
 
     pb::GrantRecord old;
     must(read_state(grants_.at(0) / kGrantRecordFile, old));
     EXPECT_THAT(old.pod_files(), testing::StartsWith(GetParam()));
     EXPECT_EQ(old.pod_files(), inventory.pod_files());
     EXPECT_GT(old.allocated_unix_nanos(), 1'700'000'000'000'000'000);
-    EXPECT_GT(must(plugin::GrantWriter::open(node_.state()))->now_unix_nanos(),
-              old.allocated_unix_nanos());
+
+    // The old start files tell the next pod's grant from that of a later container of this one.
+    plugin::GrantTracker tracker(node_.state());
+    must(tracker.load(Clock::now()));
+    pb::GrantRecord next = old;
+    next.set_allocated_unix_nanos(tracker.youngest_unix_nanos() + 1);
+    tracker.add("next", next, Clock::now());
+    EXPECT_THAT(list_directory(node_.state().over()),
+                testing::ElementsAre(grants_.at(0).filename().native()));
 }
 
 TEST_P(Release, AgentKeepsTheUnitsThePauseAndTheGrants) {

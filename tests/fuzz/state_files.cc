@@ -8,7 +8,9 @@
 #include "agent/control/run_plan.h"
 #include "agent/grants/grant_book.h"
 #include "agent/grants/holds.h"
-#include "plugin/catalog.h"
+#include "plugin/allocation/inventory.h"
+#include "plugin/kubelet/messages.h"
+#include "proto/state_dir.h"
 #include "tests/fuzz/target.h"
 
 namespace verbshare::test {
@@ -81,7 +83,7 @@ void use_resource(const pb::Inventory& inventory, const pb::Resource& resource) 
             ids.Add(unit_id(offer.address(), resource.kind(), offer.units() - 1));
     }
     if (total <= 64) {
-        v1beta1::DeviceList list;
+        v1beta1::ListAndWatchResponse list;
         require(list.ParseFromString(plugin::list_units(resource, false).bytes) &&
                     std::cmp_equal(list.devices_size(), total),
                 "every unit is listed");
@@ -93,7 +95,7 @@ void use_resource(const pb::Inventory& inventory, const pb::Resource& resource) 
     require(Path(edits.mounts(0).container_path()).lexically_normal().parent_path() ==
                 "/run/verbshare/grants",
             "a grant is mounted in the directory of grants");
-    for (const v1beta1::DeviceNode& node : edits.nodes()) {
+    for (const v1beta1::DeviceSpec& node : edits.devices()) {
         require(Path(node.container_path()).lexically_normal().parent_path() == "/dev/infiniband",
                 "a node is in /dev/infiniband");
     }

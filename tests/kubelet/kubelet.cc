@@ -51,7 +51,8 @@ void shut_down(std::unique_ptr<grpc::Server>& server) {
 
 class Lister final : public v1::PodResourcesLister::Service {
 public:
-    grpc::Status List(grpc::ServerContext*, const v1::ListRequest*, v1::PodList* out) override {
+    grpc::Status List(grpc::ServerContext*, const v1::ListPodResourcesRequest*,
+                      v1::ListPodResourcesResponse* out) override {
         const std::lock_guard lock(mutex);
         ++calls;
         const auto now = Clock::now();
@@ -66,7 +67,7 @@ public:
     }
 
     std::mutex mutex;
-    v1::PodList pods;
+    v1::ListPodResourcesResponse pods;
     bool refusing = false;
     int calls = 0;
     int refusals = 0;
@@ -97,12 +98,12 @@ public:
         plugin->stub = v1beta1::DevicePlugin::NewStub(plugin->channel);
         grpc::ClientContext context;
         context.set_deadline(std::chrono::system_clock::now() + 10s);
-        v1beta1::Options options;
+        v1beta1::DevicePluginOptions options;
         grpc::Status status = plugin->stub->GetDevicePluginOptions(&context, {}, &options);
         if (!status.ok()) return status;
 
         const std::lock_guard serial(registering);
-        const std::string& resource = request->resource();
+        const std::string& resource = request->resource_name();
         disconnect(resource);
         const std::lock_guard lock(mutex);
         Advertised& known = resources[resource];
@@ -155,7 +156,7 @@ public:
 private:
     void watch(const std::string& resource, Connection& plugin) {
         const auto stream = plugin.stub->ListAndWatch(&plugin.watch, {});
-        for (v1beta1::DeviceList list; stream->Read(&list);) {
+        for (v1beta1::ListAndWatchResponse list; stream->Read(&list);) {
             const std::lock_guard lock(mutex);
             Advertised& known = resources[resource];
             known.list = std::move(list);
@@ -250,38 +251,41 @@ Result<Advertised> Kubelet::await(const std::string& resource, const Condition& 
 
 Result<Ids> Kubelet::prefer(const std::string& resource, const Ids& available, const Ids& required,
                             int size) const {
-    v1beta1::PreferenceRequest request;
-    auto& container = *request.add_containers();
-    container.mutable_available()->Assign(available.begin(), available.end());
-    container.mutable_required()->Assign(required.begin(), required.end());
-    container.set_size(size);
-    v1beta1::PreferenceResponse response;
+    v1beta1::PreferredAllocationRequest request;
+    auto& container = *request.add_container_requests();
+    container.mutable_available_deviceids()->Assign(available.begin(), available.end());
+    container.mutable_must_include_deviceids()->Assign(required.begin(), required.end());
+    container.set_allocation_size(size);
+    v1beta1::PreferredAllocationResponse response;
     const auto done = server_->call(resource, 0s, [&](Connection& plugin, auto* context) {
         return plugin.stub->GetPreferredAllocation(context, request, &response);
     });
     if (!done) return done.error();
-    if (response.containers_size() != 1) return fail(EPROTO, "not one answer for one container");
-    return Ids(response.containers(0).ids().begin(), response.containers(0).ids().end());
+    if (response.container_responses_size() != 1)
+        return fail(EPROTO, "not one answer for one container");
+    const auto& chosen = response.container_responses(0).deviceids();
+    return Ids(chosen.begin(), chosen.end());
 }
 
-Result<v1beta1::ContainerEdits> Kubelet::allocate(const std::string& resource,
-                                                  const Ids& ids) const {
+Result<v1beta1::ContainerAllocateResponse> Kubelet::allocate(const std::string& resource,
+                                                             const Ids& ids) const {
     v1beta1::AllocateRequest request;
-    request.add_containers()->mutable_ids()->Assign(ids.begin(), ids.end());
+    request.add_container_requests()->mutable_devices_ids()->Assign(ids.begin(), ids.end());
     v1beta1::AllocateResponse response;
     const auto done = server_->call(resource, 0s, [&](Connection& plugin, auto* context) {
         return plugin.stub->Allocate(context, request, &response);
     });
     if (!done) return done.error();
-    if (response.containers_size() != 1) return fail(EPROTO, "not one answer for one container");
-    return std::move(*response.mutable_containers(0));
+    if (response.container_responses_size() != 1)
+        return fail(EPROTO, "not one answer for one container");
+    return std::move(*response.mutable_container_responses(0));
 }
 
 Result<> Kubelet::pre_start(const std::string& resource, const Ids& ids,
                             std::chrono::milliseconds timeout) const {
-    v1beta1::DeviceIds request;
-    request.mutable_ids()->Assign(ids.begin(), ids.end());
-    v1beta1::Empty response;
+    v1beta1::PreStartContainerRequest request;
+    request.mutable_devices_ids()->Assign(ids.begin(), ids.end());
+    v1beta1::PreStartContainerResponse response;
     return server_->call(resource, timeout, [&](Connection& plugin, auto* context) {
         return plugin.stub->PreStartContainer(context, request, &response);
     });
@@ -307,7 +311,7 @@ Result<> Kubelet::call(const std::string& resource, const std::string& method,
     });
 }
 
-void Kubelet::set_pod_list(v1::PodList pods) {
+void Kubelet::set_pod_list(v1::ListPodResourcesResponse pods) {
     const std::lock_guard lock(server_->lister.mutex);
     server_->lister.pods = std::move(pods);
 }

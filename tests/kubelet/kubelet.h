@@ -17,8 +17,8 @@ using Ids = std::vector<std::string>;
 
 // What the running kubelet knows of one resource.
 struct Advertised {
-    v1beta1::Options options;
-    v1beta1::DeviceList list;
+    v1beta1::DevicePluginOptions options;
+    v1beta1::ListAndWatchResponse list;
     int registrations = 0;
     int lists = 0;  // since the last registration
     bool watching = false;
@@ -64,14 +64,15 @@ public:
     // (DEADLINE_EXCEEDED), or else EIO.
     Result<Ids> prefer(const std::string& resource, const Ids& available, const Ids& required,
                        int size) const;
-    Result<v1beta1::ContainerEdits> allocate(const std::string& resource, const Ids& ids) const;
+    Result<v1beta1::ContainerAllocateResponse> allocate(const std::string& resource,
+                                                        const Ids& ids) const;
     Result<> pre_start(const std::string& resource, const Ids& ids,
                        std::chrono::milliseconds timeout = std::chrono::seconds(30)) const;
     // Sends any bytes to any method of the service.
     Result<> call(const std::string& resource, const std::string& method,
                   const std::string& bytes) const;
 
-    void set_pod_list(v1::PodList pods);
+    void set_pod_list(v1::ListPodResourcesResponse pods);
     // kServed has the real rate limit: a burst of 10, then 100 a second.
     void set_pod_resources(PodResources mode);
     int pod_list_calls() const;

@@ -26,7 +26,7 @@ public:
     Fd connect() const;
     Page request(std::string_view bytes) const;
     Page get(const std::string& path) const;
-    // The value of a series, given as it is exposed: verbshare_leases{pool="mlx5",...}.
+    // The value of a series, given with its labels sorted: verbshare_leases{device="...",...}.
     std::optional<double> metric(const std::string& series) const;
 
 private:

@@ -26,14 +26,15 @@ Result<> merge_by_path(Entries& all, const Entries& more) {
     return {};
 }
 
-Result<> merge(v1beta1::ContainerEdits& all, const v1beta1::ContainerEdits& more) {
-    for (const auto& [name, value] : more.env()) {
-        if (all.mutable_env()->insert({name, value}).first->second != value) {
+Result<> merge(v1beta1::ContainerAllocateResponse& all,
+               const v1beta1::ContainerAllocateResponse& more) {
+    for (const auto& [name, value] : more.envs()) {
+        if (all.mutable_envs()->insert({name, value}).first->second != value) {
             return fail(EPROTO, "two responses disagree on ", name);
         }
     }
     if (auto merged = merge_by_path(*all.mutable_mounts(), more.mounts()); !merged) return merged;
-    return merge_by_path(*all.mutable_nodes(), more.nodes());
+    return merge_by_path(*all.mutable_devices(), more.devices());
 }
 
 }  // namespace
@@ -100,7 +101,7 @@ Result<Ids> Pods::choose(const std::string& resource, size_t count, const Ids& r
     }
     available.insert(available.end(), reusable.begin(), reusable.end());
     std::ranges::shuffle(available, random_);
-    if (advertised.options.has_preference()) {
+    if (advertised.options.get_preferred_allocation_available()) {
         auto preferred = kubelet_.prefer(resource, available, reusable, static_cast<int>(count));
         if (!preferred) return preferred;
         std::erase_if(*preferred, [&](const std::string& id) {
@@ -128,21 +129,21 @@ void Pods::remove(const std::string& pod) {
 }
 
 void Pods::publish() {
-    v1::PodList list;
+    v1::ListPodResourcesResponse list;
     for (const auto& [name, pod] : pods_) {
-        v1::Pod& listed = *list.add_pods();
+        v1::PodResources& listed = *list.add_pod_resources();
         listed.set_name(name);
         listed.set_namespace_(pod.namespace_name);
         for (const Container& container : pod.containers) {
             if (container.init) continue;
-            v1::Container& entry = *listed.add_containers();
+            v1::ContainerResources& entry = *listed.add_containers();
             entry.set_name(container.name);
             for (const auto& [resource, ids] : container.ids) {
                 // An entry for each ID, as the real one has for devices with a NUMA node.
                 for (const std::string& id : ids) {
-                    v1::Devices& devices = *entry.add_devices();
-                    devices.set_resource(resource);
-                    devices.add_ids(id);
+                    v1::ContainerDevices& devices = *entry.add_devices();
+                    devices.set_resource_name(resource);
+                    devices.add_device_ids(id);
                 }
             }
         }
@@ -158,8 +159,8 @@ std::map<std::string, std::string> enter(const Container& container, const Path&
         if (inside.parent_path() != wire::kGrantsDirectory) continue;
         std::filesystem::create_symlink(mount.host_path(), directory / inside.filename());
     }
-    std::map<std::string, std::string> environment(container.edits.env().begin(),
-                                                   container.edits.env().end());
+    std::map<std::string, std::string> environment(container.edits.envs().begin(),
+                                                   container.edits.envs().end());
     environment[wire::kGrantsVariable] = directory;
     return environment;
 }

@@ -17,8 +17,8 @@ struct Container {
     bool init = false;
 
     // Set by admission.
-    std::map<std::string, Ids> ids;  // by resource
-    v1beta1::ContainerEdits edits;   // of all its resources
+    std::map<std::string, Ids> ids;            // by resource
+    v1beta1::ContainerAllocateResponse edits;  // of all its resources
 
     // The host directory that is mounted at `container_path`, or empty.
     Path mounted_at(const std::string& container_path) const;

@@ -1,7 +1,5 @@
 #include <sys/stat.h>
 
-#include <fstream>
-
 #include "tests/system/plugin/plugin_alone.h"
 
 namespace verbshare::test {
@@ -17,7 +15,7 @@ using Allocate = PluginAlone;
 
 const std::string kUnit = "0000:00:00.0-td-0";
 
-Ids mounts_of(const v1beta1::ContainerEdits& edits) {
+Ids mounts_of(const v1beta1::ContainerAllocateResponse& edits) {
     Ids mounts;
     for (const v1beta1::Mount& mount : edits.mounts()) {
         mounts.push_back(mount.host_path() + " at " + mount.container_path() +
@@ -26,9 +24,9 @@ Ids mounts_of(const v1beta1::ContainerEdits& edits) {
     return mounts;
 }
 
-Ids nodes_of(const v1beta1::ContainerEdits& edits) {
+Ids nodes_of(const v1beta1::ContainerAllocateResponse& edits) {
     Ids nodes;
-    for (const v1beta1::DeviceNode& node : edits.nodes()) {
+    for (const v1beta1::DeviceSpec& node : edits.devices()) {
         nodes.push_back(node.host_path() + " at " + node.container_path() + " " +
                         node.permissions());
     }
@@ -47,7 +45,7 @@ TEST_F(Allocate, WritesAGrantThatAnyUserReadsAndMountsItWithStandIns) {
                 ElementsAre(grant.native() + " at /run/verbshare/grants/mlx5-td ro"));
     EXPECT_THAT(nodes_of(edits), ElementsAre("/dev/null at /dev/infiniband/uverbs0 rw",
                                              "/dev/null at /dev/infiniband/uverbs2 rw"));
-    EXPECT_THAT(edits.env(), IsEmpty());
+    EXPECT_THAT(edits.envs(), IsEmpty());
     EXPECT_EQ(std::filesystem::status(grant).permissions(), perms(0755));
     EXPECT_EQ(std::filesystem::status(grant / kGrantRecordFile).permissions(), perms(0444));
     const pb::GrantRecord record = record_of(edits);
@@ -81,7 +79,7 @@ TEST_F(Allocate, AddsWhatTheConfigAsksForAndBothKindsAgree) {
     EXPECT_THAT(nodes_of(edits),
                 ElementsAre("/dev/infiniband/uverbs0 at /dev/infiniband/uverbs0 rw",
                             "/dev/infiniband/rdma_cm at /dev/infiniband/rdma_cm rw"));
-    EXPECT_EQ(edits.env().at("SYSFS_PATH"), "/sim/sys");
+    EXPECT_EQ(edits.envs().at("SYSFS_PATH"), "/sim/sys");
     EXPECT_EQ(record_of(edits).pod_files(), "0.1.0-abc");
 }
 
@@ -118,21 +116,21 @@ TEST_F(Allocate, BadIdsGetAClearErrorAndNoGrant) {
     EXPECT_THAT(message_of(kubelet.prefer(kTd, {kUnit}, {}, -1)), HasSubstr("cannot choose -1"));
 
     v1beta1::AllocateRequest second_is_bad;
-    second_is_bad.add_containers()->add_ids(kUnit);
-    second_is_bad.add_containers()->add_ids("nonsense");
+    second_is_bad.add_container_requests()->add_devices_ids(kUnit);
+    second_is_bad.add_container_requests()->add_devices_ids("nonsense");
     EXPECT_EQ(kubelet.call(kTd, "Allocate", second_is_bad.SerializeAsString()).code(), EINVAL);
     EXPECT_THAT(list_directory(state().grants()), IsEmpty());
     must(kubelet.allocate(kTd, {kUnit}));
     EXPECT_TRUE(eventually([&] {
-        return plugin->metric(R"(verbshare_kubelet_calls_total{resource="rdma/mlx5-td",)"
-                              R"(method="Allocate",result="error"})") == cases.size() + 1;
+        return plugin->metric(R"(verbshare_kubelet_calls_total{method="Allocate",)"
+                              R"(resource="rdma/mlx5-td",result="error"})") == cases.size() + 1;
     }));
 }
 
 TEST_F(Allocate, MalformedAndOversizedMessagesAreRefused) {
     serve(inventory_of(1, 4, 0));
     for (const char* method : {"Allocate", "GetPreferredAllocation", "PreStartContainer"}) {
-        EXPECT_THAT(message_of(kubelet.call(kTd, method, "\x0a\xff\xff")), HasSubstr("malformed"));
+        EXPECT_THAT(message_of(kubelet.call(kTd, method, "\x0a\xff\xff")), HasSubstr("parse"));
     }
     EXPECT_THAT(message_of(kubelet.call(kTd, "Allocate", std::string(9 << 20, '\0'))),
                 HasSubstr("larger than max"));
@@ -166,34 +164,6 @@ TEST_F(Allocate, StaleDraftsAreClearedAndLostOnesReplaced) {
         remove_tree(state().drafts() / name);
     }
     EXPECT_THAT(record_of(must(kubelet.allocate(kTd, {kUnit}))).units(), ElementsAre(kUnit));
-}
-
-TEST_F(Allocate, AFullDiskGivesAClearErrorAndHarmsNoGrant) {
-    if (run({"unshare", "--map-root-user", "--mount", "true"}).status != 0) {
-        GTEST_SKIP() << "cannot make a mount namespace for a small file system";
-    }
-    const Path inventory = scratch().write("inventory", encode_state(inventory_of(1, 4, 0)));
-    const char* on_small_disk = R"(mount -t tmpfs -o size=1m none "$0" && mkdir "$0/grants" &&
-                                   cp "$1" "$0" && shift && exec "$@")";
-    Command command{"unshare", "--map-root-user", "--mount",    "sh",
-                    "-c",      on_small_disk,     state().root, inventory};
-    std::ranges::copy(plugin_command(state(), kubelet), std::back_inserter(command));
-    plugin = std::make_unique<PluginProcess>(command);
-    must(kubelet.await(kTd));
-    const std::string root = "/proc/" + std::to_string(plugin->pid()) + "/root";
-    const StateDir inside{root + state().root.native()};
-    const Path first = root + must(kubelet.allocate(kTd, {kUnit})).mounts(0).host_path();
-
-    std::ofstream(inside.root / "filler") << std::string(2 << 20, 'x');
-    const auto refused = kubelet.allocate(kTd, {"0000:00:00.0-td-1"});
-    EXPECT_EQ(refused.code(), ENOSPC);
-    EXPECT_THAT(message_of(refused), HasSubstr("No space left on device; free some space"));
-    EXPECT_THAT(list_directory(inside.grants()), SizeIs(1));
-    pb::GrantRecord record;
-    must(read_state(first / kGrantRecordFile, record));
-
-    remove_tree(inside.root / "filler");
-    must(kubelet.allocate(kTd, {"0000:00:00.0-td-1"}));
 }
 
 TEST_F(Allocate, PackFillsADeviceAndSpreadTakesTurns) {

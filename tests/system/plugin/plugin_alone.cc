@@ -36,7 +36,7 @@ std::set<std::string> devices_of(const Container& container) {
     return devices;
 }
 
-pb::GrantRecord PluginAlone::record_of(const v1beta1::ContainerEdits& edits) {
+pb::GrantRecord PluginAlone::record_of(const v1beta1::ContainerAllocateResponse& edits) {
     pb::GrantRecord record;
     must(read_state(Path(edits.mounts(0).host_path()) / kGrantRecordFile, record));
     return record;

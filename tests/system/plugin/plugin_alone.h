@@ -24,7 +24,7 @@ class PluginAlone : public testing::Test, public KubeNode {
 protected:
     PluginAlone() : KubeNode(Off{}) { must(state().create()); }
 
-    pb::GrantRecord record_of(const v1beta1::ContainerEdits& edits);
+    pb::GrantRecord record_of(const v1beta1::ContainerAllocateResponse& edits);
     // The names of the plugin's sockets.
     std::vector<std::string> sockets();
 };

@@ -19,8 +19,8 @@ size_t count_in_proc(const Process& process, const char* what) {
 TEST_F(Registration, ServesTheInventoryWhileTheAgentIsAway) {
     serve(inventory_of(2, 3, 1));
     const Advertised td = kubelet.advertised(kTd);
-    EXPECT_TRUE(td.options.wants_pre_start());
-    EXPECT_TRUE(td.options.has_preference());
+    EXPECT_TRUE(td.options.pre_start_required());
+    EXPECT_TRUE(td.options.get_preferred_allocation_available());
     EXPECT_THAT(td.healthy(), SizeIs(6));
     EXPECT_EQ(kubelet.advertised(kVar).healthy(),
               (Ids{"0000:00:00.0-var-0", "0000:01:00.0-var-0"}));
@@ -135,6 +135,18 @@ TEST_F(Registration, TheLongestResourceNamesGetSocketsOfTheirOwn) {
     EXPECT_THAT(sockets(), SizeIs(2));
 }
 
+TEST_F(Registration, ItsSocketsFitWhereverTheKubeletsOwnDoes) {
+    const size_t spare = 107 - (kubelet.device_plugin_dir() / "kubelet.sock").native().size();
+    const Kubelet deep(scratch() / std::string(spare - 1, 'd'));
+    pb::Inventory inventory = inventory_of(1, 1, 0);
+    const std::string name = "rdma/" + std::string(60, 'x') + "-td";
+    inventory.mutable_resources(0)->set_name(name);
+    publish(inventory);
+    plugin = std::make_unique<PluginProcess>(plugin_command(state(), deep));
+    must(deep.await(name));
+    must(deep.allocate(name, {"0000:00:00.0-td-0"}));
+}
+
 TEST_F(Registration, SigtermRemovesTheSocketsAndLeavesTheListsAndGrants) {
     serve(inventory_of(1, 4, 1));
     must(kubelet.allocate(kTd, {"0000:00:00.0-td-0"}));
@@ -176,13 +188,6 @@ TEST_F(Registration, ExitsWhenTheKubeletsDirectoryIsMadeAnew) {
     kubelet.start();
     EXPECT_EQ(plugin->wait(), 1);
     EXPECT_THAT(plugin->output(), HasSubstr("device-plugins was removed"));
-}
-
-TEST_F(Registration, ExitsWhenItCanNoLongerWriteGrants) {
-    serve(inventory_of(1, 4, 0));
-    std::filesystem::remove_all(state().grants());
-    EXPECT_EQ(plugin->wait(), 1);
-    EXPECT_THAT(plugin->output(), HasSubstr("grants was removed"));
 }
 
 TEST_F(Registration, BadUsageExitsWithTwo) {

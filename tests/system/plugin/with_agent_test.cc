@@ -28,7 +28,7 @@ TEST_F(WithAgent, PreStartMakesOneNamedLeaseOfBothKindsAndDataMoves) {
 TEST_F(WithAgent, APodsSeriesAndIdleLeaseGoWithIt) {
     boot();
     must(pods.start(admit("never-opens", 2)));
-    ASSERT_TRUE(eventually([&] { return shows(R"(pod="never-opens",container="main")"); }));
+    ASSERT_TRUE(eventually([&] { return shows(R"(namespace="default",pod="never-opens")"); }));
     pods.remove("never-opens");
     EXPECT_TRUE(eventually([&] { return !shows("never-opens"); }));
     EXPECT_TRUE(eventually([&] { return at_rest() && granted_tds() == 0; }));
@@ -40,8 +40,8 @@ TEST_F(WithAgent, ABusyNodeHasEveryDocumentedMetricAndPassesPromtool) {
     must(pods.start(container));
     const auto holder = hold(container);
     sim().fault("mlx5_1", "port-down");
-    const std::string used = R"(verbshare_container_used{namespace="default",pod="kv-0",)"
-                             R"(container="main",device="0000:00:10.0",kind="page"})";
+    const std::string used = R"(verbshare_container_used{container="main",device="0000:00:10.0",)"
+                             R"(kind="page",namespace="default",pod="kv-0"})";
     ASSERT_TRUE(eventually([&] { return plugin->metric(used) > 0 && shows("device_fault"); }));
 
     const std::string page = plugin->get("/metrics").body;
@@ -242,7 +242,7 @@ TEST_F(WithAgent, ANicThatReturnsUnderAnotherNumberKeepsItsIdsAndGetsANewStandIn
     sim().fault("mlx5_0", "bind", {"--name", "mlx5_7", "--uverbs", "7"});
     EXPECT_EQ(await_healthy(8).ids(), ids);
     const Container container = admit("after", 1);
-    EXPECT_EQ(container.edits.nodes(0).container_path(), "/dev/infiniband/uverbs7");
+    EXPECT_EQ(container.edits.devices(0).container_path(), "/dev/infiniband/uverbs7");
     hello(container);
 }
 
@@ -258,8 +258,8 @@ TEST_F(WithAgent, ANodeWithNoNicIsReadyAndAdvertisesOneThatAppears) {
 TEST_F(WithAgent, ANumaNodeOfOneIsAHintAndOfMinusOneIsNone) {
     start_simulator({.topology = "devices: [{numaNode: 1}, {numaNode: -1}]"});
     boot();
-    const v1beta1::DeviceList list = await_healthy(16).list;
-    EXPECT_EQ(list.devices(0).topology().ShortDebugString(), "nodes { id: 1 }");
+    const v1beta1::ListAndWatchResponse list = await_healthy(16).list;
+    EXPECT_EQ(list.devices(0).topology().ShortDebugString(), "nodes { ID: 1 }");
     EXPECT_FALSE(list.devices(15).has_topology());
 }
 

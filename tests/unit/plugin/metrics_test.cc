@@ -1,9 +1,8 @@
-#include "plugin/metrics.h"
-
 #include <gmock/gmock.h>
 #include <google/protobuf/text_format.h>
 
-#include "plugin/http_server.h"
+#include "plugin/metrics/collectors.h"
+#include "plugin/metrics/http_server.h"
 #include "plugin/pacing.h"
 #include "tests/support/checks.h"
 #include "tests/support/process.h"
@@ -17,7 +16,7 @@ using testing::HasSubstr;
 using testing::Not;
 
 // Has a series of every metric.
-std::string troubled_node() {
+std::string troubled_node(const std::string& broken = "") {
     pb::Status status;
     EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(R"(
         devices { address: "a" name: "mlx5_0" firmware: "28.1" pool: "p" resets: 2 }
@@ -34,11 +33,12 @@ std::string troubled_node() {
         leases { pool: "p" device: "a" state: "open" findings: "pd-destroyed" page_quota: 1 }
         leases { pool: "p" device: "a" state: "open" findings: "pd-destroyed" }
         leases { pool: "p" device: "a" state: "open" container { pod: "\"}\\\n" } }
-        opens { bounds_seconds: [0.5, 1]
+        opens { bounds_seconds: [0.005, 10]
                 series { result: "ok" count: 3 sum_seconds: 4 cumulative_counts: [1, 2] } })",
                                                               &status));
     return render_metrics({.trouble = {{"rdma/p-td", ""}, {"rdma/p-var", "refused"}},
-                           .calls = {{{"rdma/p-td", "Allocate", true}, 4}}},
+                           .calls = {{{"rdma/p-td", "Allocate", true}, 4}},
+                           .broken = broken},
                           &status, 1000);
 }
 
@@ -47,36 +47,43 @@ TEST(Metrics, EachSaysWhatTheStatusSays) {
     for (
         const std::string series : {
             R"(agent_connected 1)",
-            R"(device_info{pool="p",device="a",name="mlx5_0",firmware="28.1"} 1)",
-            R"(device_healthy{pool="p",device="a"} 1)",
-            R"(device_healthy{pool="p",device="b"} 0)",
-            R"(device_fault{pool="p",device="b",reason="port_down"} 1)",
-            R"(device_resets_total{pool="p",device="a"} 2)",
-            R"(units{pool="p",device="a",resource="rdma/p-td",state="free"} 3)",
-            R"(units{pool="p",device="a",resource="rdma/p-td",state="granted"} 5)",
-            R"(units{pool="p",device="a",resource="rdma/p-td",state="unhealthy"} 1)",
-            R"(leases{pool="p",device="a",state="open"} 4)",
-            R"(leases{pool="p",device="b",state="draining"} 0)",
-            R"(lease_draining_seconds{pool="p",device="a"} 100)",
-            R"(lease_draining_seconds{pool="p",device="b"} 0)",
-            R"(container_quota{namespace="n",pod="kv",container="c",device="a",kind="page"} 9)",
-            R"(container_quota{namespace="n",pod="kv",container="c",device="a",kind="var"} 1)",
-            R"(container_used{namespace="n",pod="kv",container="c",device="a",kind="page"} 10)",
-            R"(container_used{namespace="",pod="\"}\\\n",container="",device="a",kind="var"} 0)",
-            R"(lease_findings{namespace="n",pod="kv",container="c",device="a",finding="over-use"} 1)",
-            R"(lease_findings{namespace="",pod="",container="",device="a",finding="pd-destroyed"} 2)",
+            R"(device_info{device="a",firmware="28.1",name="mlx5_0",pool="p"} 1)",
+            R"(device_healthy{device="a",pool="p"} 1)",
+            R"(device_healthy{device="b",pool="p"} 0)",
+            R"(device_fault{device="b",pool="p",reason="port_down"} 1)",
+            R"(device_resets_total{device="a",pool="p"} 2)",
+            R"(units{device="a",pool="p",resource="rdma/p-td",state="free"} 3)",
+            R"(units{device="a",pool="p",resource="rdma/p-td",state="granted"} 5)",
+            R"(units{device="a",pool="p",resource="rdma/p-td",state="unhealthy"} 1)",
+            R"(leases{device="a",pool="p",state="open"} 4)",
+            R"(leases{device="b",pool="p",state="draining"} 0)",
+            R"(lease_draining_seconds{device="a",pool="p"} 100)",
+            R"(lease_draining_seconds{device="b",pool="p"} 0)",
+            R"(container_quota{container="c",device="a",kind="page",namespace="n",pod="kv"} 9)",
+            R"(container_quota{container="c",device="a",kind="var",namespace="n",pod="kv"} 1)",
+            R"(container_used{container="c",device="a",kind="page",namespace="n",pod="kv"} 10)",
+            R"(container_used{container="",device="a",kind="var",namespace="",pod="\"}\\\n"} 0)",
+            R"(lease_findings{container="c",device="a",finding="over-use",namespace="n",pod="kv"} 1)",
+            R"(lease_findings{container="",device="a",finding="pd-destroyed",namespace="",pod=""} 2)",
             R"(opens_total{result="ok"} 3)",
-            R"(open_duration_seconds_bucket{result="ok",le="0.5"} 1)",
+            R"(open_duration_seconds_bucket{result="ok",le="0.005"} 1)",
+            R"(open_duration_seconds_bucket{result="ok",le="10"} 2)",
             R"(open_duration_seconds_bucket{result="ok",le="+Inf"} 3)",
             R"(open_duration_seconds_sum{result="ok"} 4)",
             R"(kubelet_registered{resource="rdma/p-td"} 1)",
             R"(kubelet_registered{resource="rdma/p-var"} 0)",
-            R"(kubelet_calls_total{resource="rdma/p-td",method="Allocate",result="ok"} 4)",
+            R"(kubelet_calls_total{method="Allocate",resource="rdma/p-td",result="ok"} 4)",
         }) {
         EXPECT_THAT(page, HasSubstr("\nverbshare_" + series + "\n"));
     }
     EXPECT_THAT(page, Not(HasSubstr("in-no-pool")));
     EXPECT_THAT(page, Not(HasSubstr("gone")));
+}
+
+TEST(Metrics, ABrokenNodeHasNoFreeUnit) {
+    const std::string page = troubled_node("the disk is full");
+    EXPECT_THAT(page, HasSubstr(R"(state="free"} 0)"));
+    EXPECT_THAT(page, HasSubstr(R"(state="unhealthy"} 4)"));
 }
 
 TEST(Metrics, PassPromtool) {
@@ -128,12 +135,14 @@ TEST(PacedFetch, AskersShareAFetchButNeverOneThatBeganBeforeTheyAsked) {
         answers.push_back(value);
         if (answers.size() == 3) loop->stop();
     };
-    PacedFetch<int> paced(*loop, 1ms, [&](const PacedFetch<int>::Receiver& receiver) {
-        if (++fetches == 1) paced.ask(note);
-        loop->post([&, receiver] { receiver(fetches); });
+    EventLoop::Subscription late;
+    PacedFetch<int> paced(*loop, 1ms, [&] {
+        if (++fetches == 1) late = paced.ask(note);
+        loop->post([&] { paced.deliver(fetches); });
     });
-    paced.ask(note);
-    paced.ask(note);
+    const auto first = paced.ask(note);
+    std::ignore = paced.ask([](int) { ADD_FAILURE() << "this asker has gone"; });
+    const auto second = paced.ask(note);
     loop->run();
     EXPECT_EQ(answers, (std::vector{1, 1, 2}));
 }

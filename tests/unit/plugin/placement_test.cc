@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "plugin/admissions.h"
+#include "plugin/allocation/sibling_guesser.h"
 #include "tests/support/checks.h"
 
 namespace verbshare::plugin {
@@ -174,14 +174,14 @@ public:
 
 private:
     std::array<pb::Resource, 2> resources_;
-    Admissions admissions_;
+    SiblingGuesser admissions_;
     Clock::time_point now_ = Clock::time_point() + 1h;
 };
 
 constexpr pb::UnitKind kTd = pb::UNIT_KIND_TD;
 constexpr pb::UnitKind kVar = pb::UNIT_KIND_VAR;
 
-TEST(Admissions, WithoutPodResourcesTheNearerCallIsTheSameContainers) {
+TEST(SiblingGuesser, WithoutPodResourcesTheNearerCallIsTheSameContainers) {
     ModelNode pairs(pb::PLACEMENT_SPREAD);
     pairs.listed = false;
     EXPECT_EQ(pairs.admit({kTd, kVar}, 20ms), Devices{"a"});
@@ -193,14 +193,14 @@ TEST(Admissions, WithoutPodResourcesTheNearerCallIsTheSameContainers) {
     EXPECT_EQ(mixed.admit({kVar, kTd}, 20ms).size(), 1);
 }
 
-TEST(Admissions, AnOldAllocationIsNotFollowed) {
+TEST(SiblingGuesser, AnOldAllocationIsNotFollowed) {
     ModelNode node(pb::PLACEMENT_SPREAD);
     node.admit({kVar}, 1min);
     EXPECT_EQ(node.admit({kVar}, 1min), Devices{"b"});
     EXPECT_EQ(node.admit({kTd}, 1min), Devices{"a"});
 }
 
-TEST(Admissions, BothKindsShareADeviceWheneverOneHasRoomForBoth) {
+TEST(SiblingGuesser, BothKindsShareADeviceWheneverOneHasRoomForBoth) {
     std::mt19937 random(test::seed());
     for (const pb::Placement placement : {pb::PLACEMENT_PACK, pb::PLACEMENT_SPREAD}) {
         ModelNode node(placement);

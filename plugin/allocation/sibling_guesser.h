@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/host/event_loop.h"
-#include "plugin/owners.h"
+#include "plugin/allocation/owners.h"
 #include "proto/placement.h"
 
 namespace verbshare::plugin {
@@ -14,7 +14,7 @@ namespace verbshare::plugin {
 // Guesses what placement needs to know of a container's other kind of unit. The kubelet's calls
 // name no container, and its resources come in any order; but it admits one container at a time, so
 // the other kind is either the last Allocate or still to come.
-class Admissions {
+class SiblingGuesser {
 public:
     void note_available(const std::string& resource, const std::vector<Unit>& available);
     void note_allocated(const std::string& resource, std::vector<Unit> units,

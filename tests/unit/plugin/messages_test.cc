@@ -1,9 +1,9 @@
-#include "plugin/catalog.h"
+#include "plugin/kubelet/messages.h"
 
 #include <google/protobuf/text_format.h>
 #include <gtest/gtest.h>
 
-#include "plugin/owners.h"
+#include "plugin/allocation/inventory.h"
 
 namespace verbshare::plugin {
 namespace {
@@ -15,27 +15,27 @@ Message from_text(const std::string& text) {
     return message;
 }
 
-v1beta1::DeviceList list_of(const Listing& listing) {
-    v1beta1::DeviceList list;
+v1beta1::ListAndWatchResponse list_of(const Listing& listing) {
+    v1beta1::ListAndWatchResponse list;
     EXPECT_TRUE(list.ParseFromString(listing.bytes));
     return list;
 }
 
-TEST(Catalog, AListHasEachUnitsHealthAndNumaNode) {
+TEST(Listing, AListHasEachUnitsHealthAndNumaNode) {
     const auto resource = from_text<pb::Resource>(R"(
         offers { address: "a" units: 2 unhealthy: 1 numa_node: 0 }
         offers { address: "b" units: 1 numa_node: -1 })");
     EXPECT_EQ(list_of(list_units(resource, false)).ShortDebugString(),
-              R"(devices { id: "a-td-0" health: "Healthy" topology { nodes { } } } )"
-              R"(devices { id: "a-td-1" health: "Unhealthy" topology { nodes { } } } )"
-              R"(devices { id: "b-td-0" health: "Healthy" })");
-    const v1beta1::DeviceList without_agent = list_of(list_units(resource, true));
+              R"(devices { ID: "a-td-0" health: "Healthy" topology { nodes { } } } )"
+              R"(devices { ID: "a-td-1" health: "Unhealthy" topology { nodes { } } } )"
+              R"(devices { ID: "b-td-0" health: "Healthy" })");
+    const v1beta1::ListAndWatchResponse without_agent = list_of(list_units(resource, true));
     for (const v1beta1::Device& device : without_agent.devices()) {
         EXPECT_EQ(device.health(), "Unhealthy");
     }
 }
 
-TEST(Catalog, ACutListFitsAndHasTheSameUnitsWhateverTheirHealth) {
+TEST(Listing, ACutListFitsAndHasTheSameUnitsWhateverTheirHealth) {
     pb::Resource resource;
     for (const char last : {'a', 'b', 'c', 'd', 'e'}) {
         pb::Offer& offer = *resource.add_offers();
@@ -50,7 +50,7 @@ TEST(Catalog, ACutListFitsAndHasTheSameUnitsWhateverTheirHealth) {
     EXPECT_EQ(list_of(healthy).devices_size() + healthy.left_out, 5 * kMaxUnitsPerDevice);
 }
 
-TEST(Catalog, UnsafeNamesAndUnknownKindsAreRefused) {
+TEST(Inventory, UnsafeNamesAndUnknownKindsAreRefused) {
     for (const char* text : {
              R"(pod_files: "..")",
              R"(pod_files: "a/b")",
@@ -71,7 +71,7 @@ TEST(Catalog, UnsafeNamesAndUnknownKindsAreRefused) {
         offers { address: "0000:3b:00.0" node: "uverbs12" units: 16384 } offers { address: "b" } })")));
 }
 
-TEST(Catalog, APerDeviceResourcesSiblingIsOnItsDevice) {
+TEST(Inventory, APerDeviceResourcesSiblingIsOnItsDevice) {
     const auto inventory = from_text<pb::Inventory>(R"(
         resources { name: "rdma/p-0-td" pool: "p" offers { address: "a" } }
         resources { name: "rdma/p-1-td" pool: "p" offers { address: "b" } }
@@ -81,18 +81,18 @@ TEST(Catalog, APerDeviceResourcesSiblingIsOnItsDevice) {
 }
 
 TEST(Owners, OnlyOurUnitsCountHoweverTheKubeletGroupsThem) {
-    const Owners owners{owners_in(from_text<v1::PodList>(R"(
-        pods { name: "web" containers { name: "nginx" } }
-        pods { name: "kv-0" namespace: "store" containers {
+    const Owners owners{owners_in(from_text<v1::ListPodResourcesResponse>(R"(
+        pod_resources { name: "web" containers { name: "nginx" } }
+        pod_resources { name: "kv-0" namespace: "store" containers {
             name: "kv"
-            devices { resource: "rdma/mlx5-td" ids: "a-td-10" }
-            devices { resource: "example.com/gpu" ids: "GPU-1" ids: "a-td-3" }
-            devices { resource: "rdma/mlx5-td" ids: "a-td-2" ids: "a-td-10" }
-            devices { resource: "rdma/mlx5-var" ids: "a-var-0" } } })")),
-                        7};
-    EXPECT_EQ(owners_request(owners).ShortDebugString(),
-              R"(owners { owners { container { namespace: "store" pod: "kv-0" name: "kv" } )"
-              R"(units: "a-td-2" units: "a-td-10" units: "a-var-0" } listed_unix_nanos: 7 })");
+            devices { resource_name: "rdma/mlx5-td" device_ids: "a-td-10" }
+            devices { resource_name: "example.com/gpu" device_ids: "GPU-1" device_ids: "a-td-3" }
+            devices { resource_name: "rdma/mlx5-td" device_ids: "a-td-2" device_ids: "a-td-10" }
+            devices { resource_name: "rdma/mlx5-var" device_ids: "a-var-0" } } })"))};
+    ASSERT_EQ(owners.containers.size(), 1);
+    EXPECT_EQ(owners.containers[0].container.ShortDebugString(),
+              R"(namespace: "store" pod: "kv-0" name: "kv")");
+    EXPECT_EQ(owners.containers[0].units.size(), 2);
     const Unit two{"a", pb::UNIT_KIND_TD, 2};
     const Unit ten{"a", pb::UNIT_KIND_TD, 10};
     EXPECT_EQ(find_owner(owners, "rdma/mlx5-td", {two, ten}), owners.containers.data());
@@ -105,24 +105,30 @@ TEST(KubeletApi, MessagesHaveTheKubeletsEncoding) {
     const auto bytes = []<typename Message>(const Message&, const std::string& text) {
         return from_text<Message>(text).SerializeAsString();
     };
-    EXPECT_EQ(bytes(v1beta1::RegisterRequest(), R"(version: "v" endpoint: "e" resource: "r"
-                    options { wants_pre_start: true })"),
+    EXPECT_EQ(bytes(v1beta1::RegisterRequest(), R"(version: "v" endpoint: "e" resource_name: "r"
+                    options { pre_start_required: true })"),
               "\n\1v\22\1e\32\1r\"\2\10\1"s);
-    EXPECT_EQ(bytes(v1beta1::Options(), "has_preference: true"), "\20\1"s);
-    EXPECT_EQ(bytes(v1beta1::DeviceList(),
-                    R"(devices { id: "i" health: "h" topology { nodes { id: 1 } } })"),
+    EXPECT_EQ(bytes(v1beta1::DevicePluginOptions(), "get_preferred_allocation_available: true"),
+              "\20\1"s);
+    EXPECT_EQ(bytes(v1beta1::ListAndWatchResponse(),
+                    R"(devices { ID: "i" health: "h" topology { nodes { ID: 1 } } })"),
               "\n\14\n\1i\22\1h\32\4\n\2\10\1"s);
-    EXPECT_EQ(bytes(v1beta1::PreferenceRequest(),
-                    R"(containers { available: "a" required: "r" size: 2 })"),
+    EXPECT_EQ(bytes(v1beta1::PreferredAllocationRequest(),
+                    R"(container_requests { available_deviceIDs: "a"
+                    must_include_deviceIDs: "r" allocation_size: 2 })"),
               "\n\10\n\1a\22\1r\30\2"s);
-    EXPECT_EQ(bytes(v1beta1::PreferenceResponse(), R"(containers { ids: "i" })"), "\n\3\n\1i"s);
-    EXPECT_EQ(bytes(v1beta1::AllocateRequest(), R"(containers { ids: "i" })"), "\n\3\n\1i"s);
-    EXPECT_EQ(bytes(v1beta1::AllocateResponse(), R"(containers { env { key: "k" value: "v" }
+    EXPECT_EQ(
+        bytes(v1beta1::PreferredAllocationResponse(), R"(container_responses { deviceIDs: "i" })"),
+        "\n\3\n\1i"s);
+    EXPECT_EQ(bytes(v1beta1::AllocateRequest(), R"(container_requests { devices_ids: "i" })"),
+              "\n\3\n\1i"s);
+    EXPECT_EQ(
+        bytes(v1beta1::AllocateResponse(), R"(container_responses { envs { key: "k" value: "v" }
                     mounts { container_path: "c" host_path: "h" read_only: true }
-                    nodes { container_path: "c" host_path: "h" permissions: "p" } })"),
-              "\n\35\n\6\n\1k\22\1v\22\10\n\1c\22\1h\30\1\32\11\n\1c\22\1h\32\1p"s);
-    EXPECT_EQ(bytes(v1::PodList(), R"(pods { name: "p" namespace: "n"
-                    containers { name: "c" devices { resource: "r" ids: "i" } } })"),
+                    devices { container_path: "c" host_path: "h" permissions: "p" } })"),
+        "\n\35\n\6\n\1k\22\1v\22\10\n\1c\22\1h\30\1\32\11\n\1c\22\1h\32\1p"s);
+    EXPECT_EQ(bytes(v1::ListPodResourcesResponse(), R"(pod_resources { name: "p" namespace: "n"
+                    containers { name: "c" devices { resource_name: "r" device_ids: "i" } } })"),
               "\n\23\n\1p\22\1n\32\13\n\1c\22\6\n\1r\22\1i"s);
 }
 

@@ -1,4 +1,4 @@
-#include "plugin/admissions.h"
+#include "plugin/allocation/sibling_guesser.h"
 
 #include <algorithm>
 
@@ -24,12 +24,13 @@ DeviceCounts healthy_units(const pb::Resource& resource) {
 
 }  // namespace
 
-void Admissions::note_available(const std::string& resource, const std::vector<Unit>& available) {
+void SiblingGuesser::note_available(const std::string& resource,
+                                    const std::vector<Unit>& available) {
     demand_[resource].free = count_by_device(available);
 }
 
-void Admissions::note_allocated(const std::string& resource, std::vector<Unit> units,
-                                Clock::time_point now) {
+void SiblingGuesser::note_allocated(const std::string& resource, std::vector<Unit> units,
+                                    Clock::time_point now) {
     Demand& demand = demand_[resource];
     demand.largest = std::max<uint32_t>(demand.largest, units.size());
     for (const Unit& unit : units) {
@@ -38,8 +39,8 @@ void Admissions::note_allocated(const std::string& resource, std::vector<Unit> u
     before_last_ = std::exchange(last_, {resource, std::move(units), now});
 }
 
-SiblingHints Admissions::hints(const pb::Resource& resource, const pb::Resource& sibling,
-                               const Owners* owners, Clock::time_point now) const {
+SiblingHints SiblingGuesser::hints(const pb::Resource& resource, const pb::Resource& sibling,
+                                   const Owners* owners, Clock::time_point now) const {
     SiblingHints hints{.room = room_for(sibling, owners)};
     if (last_.resource == sibling.name() && continues_last(resource.name(), owners, now)) {
         for (const Unit& unit : last_.units) {
@@ -49,8 +50,8 @@ SiblingHints Admissions::hints(const pb::Resource& resource, const pb::Resource&
     return hints;
 }
 
-bool Admissions::continues_last(const std::string& resource, const Owners* owners,
-                                Clock::time_point now) const {
+bool SiblingGuesser::continues_last(const std::string& resource, const Owners* owners,
+                                    Clock::time_point now) const {
     if (now - last_.time > kLongestAdmission) return false;
     if (owners != nullptr) {
         const Owner* owner = find_owner(*owners, last_.resource, last_.units);
@@ -60,7 +61,7 @@ bool Admissions::continues_last(const std::string& resource, const Owners* owner
     return before_last_.resource != resource || now - last_.time < last_.time - before_last_.time;
 }
 
-DeviceCounts Admissions::room_for(const pb::Resource& sibling, const Owners* owners) const {
+DeviceCounts SiblingGuesser::room_for(const pb::Resource& sibling, const Owners* owners) const {
     const auto known = demand_.find(sibling.name());
     const Demand demand = known == demand_.end() ? Demand{} : known->second;
     DeviceCounts room = owners == nullptr && demand.free ? *demand.free : healthy_units(sibling);

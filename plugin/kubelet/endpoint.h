@@ -6,8 +6,8 @@
 #include <string>
 
 #include "base/host/files.h"
+#include "plugin/kubelet/list_stream.h"
 #include "plugin/pacing.h"
-#include "plugin/rpc.h"
 #include "proto/kubelet/device_plugin.pb.h"
 
 namespace verbshare::plugin {
@@ -15,7 +15,7 @@ namespace verbshare::plugin {
 // In the device plugin directory.
 inline constexpr const char* kKubeletSocket = "kubelet.sock";
 
-v1beta1::Options plugin_options();
+v1beta1::DevicePluginOptions plugin_options();
 
 // One resource's socket, its registration and its ListAndWatch streams. It registers whenever no
 // kubelet is watching. Destroying it removes the socket.
@@ -33,19 +33,19 @@ public:
     // Why it is not.
     const std::string& trouble() const { return trouble_; }
 
-    void add_stream(const std::shared_ptr<RpcCall>& stream);
-    // A serialized DeviceList. The kubelet is sent it only if it differs from the last.
+    void add_stream(const std::shared_ptr<ListStream>& stream);
+    // A serialized ListAndWatchResponse. The kubelet is sent it only if it differs from the last.
     void set_list(std::string list);
     // Tells the kubelet that the resource has no units any more.
     void withdraw();
 
 private:
     void try_register();
-    void on_answer(const Result<std::string>& answer);
+    void on_answer(const Result<v1beta1::Empty>& answer);
     void retry(const Error& cause);
     Result<> listen();
     void accept_connection();
-    void remove_stream(const std::shared_ptr<RpcCall>& stream);
+    void remove_stream(const std::shared_ptr<ListStream>& stream);
     void end_streams();
 
     EventLoop& loop_;
@@ -55,8 +55,9 @@ private:
     std::function<void()> changed_;
 
     Fd listener_;
+    Fd socket_file_;
     EventLoop::Subscription accepting_;
-    std::set<std::shared_ptr<RpcCall>> streams_;
+    std::set<std::shared_ptr<ListStream>> streams_;
     std::string list_;
     bool registering_ = false;
     std::string trouble_ = "the kubelet has not answered yet";

@@ -1,10 +1,11 @@
-#include "plugin/endpoint.h"
+#include "plugin/kubelet/endpoint.h"
 
 #include <zlib.h>
 
 #include "base/host/log.h"
 #include "base/unix_socket.h"
-#include "proto/unit.h"
+#include "plugin/same_file.h"
+#include "proto/kubelet/device_plugin.grpc.pb.h"
 
 namespace verbshare::plugin {
 namespace {
@@ -16,27 +17,20 @@ constexpr auto kWatchTimeout = 3s;
 // Failures before the pauses have grown to this are the usual course of a kubelet's restart.
 constexpr auto kPauseWorthLogging = 1s;
 
-// Short enough for the kubelet to connect to, and different for every resource.
+// A socket's path has at most 107 bytes, and the kubelet may see the directory at a longer path
+// than the plugin does. A name that is no longer than kubelet.sock fits wherever that does.
 std::string socket_name(const std::string& resource) {
     const auto checksum =
         crc32_z(0, reinterpret_cast<const Bytef*>(resource.data()), resource.size());
-    return std::string("verbshare-")
-        .append(short_resource_name(resource).substr(0, 32))
-        .append("-")
-        .append(Text<15>(Hex{checksum}).view().substr(2))
-        .append(".sock");
-}
-
-bool is_there(const Path& path) {
-    return access(path.c_str(), F_OK) == 0;
+    return std::string("vs-").append(Text<15>(Hex{checksum}).view().substr(2));
 }
 
 }  // namespace
 
-v1beta1::Options plugin_options() {
-    v1beta1::Options options;
-    options.set_wants_pre_start(true);
-    options.set_has_preference(true);
+v1beta1::DevicePluginOptions plugin_options() {
+    v1beta1::DevicePluginOptions options;
+    options.set_pre_start_required(true);
+    options.set_get_preferred_allocation_available(true);
     return options;
 }
 
@@ -49,13 +43,14 @@ Endpoint::Endpoint(EventLoop& loop, Rpc& rpc, const Path& directory, std::string
       changed_(std::move(changed)) {}
 
 Endpoint::~Endpoint() {
-    unlink(socket_path_.c_str());
+    // Unless it is a later plugin's.
+    if (is_same_file(socket_file_, socket_path_)) unlink(socket_path_.c_str());
 }
 
 void Endpoint::register_now() {
     backoff_.reset();
     // A kubelet removes every socket as it starts, so these streams are not the new one's.
-    if (registered() && !is_there(socket_path_)) {
+    if (registered() && !is_same_file(socket_file_, socket_path_)) {
         end_streams();
         changed_();
     }
@@ -77,16 +72,16 @@ void Endpoint::try_register() {
     v1beta1::RegisterRequest request;
     request.set_version("v1beta1");
     request.set_endpoint(socket_path_.filename());
-    request.set_resource(resource_);
+    request.set_resource_name(resource_);
     *request.mutable_options() = plugin_options();
     registering_ = true;
-    rpc_.call(std::move(*kubelet), "/v1beta1.Registration/Register", request, kRegisterTimeout,
-              [weak = weak_from_this()](const Result<std::string>& answer) {
+    rpc_.call(std::move(*kubelet), &v1beta1::Registration::Stub::AsyncRegister, request,
+              kRegisterTimeout, [weak = weak_from_this()](const Result<v1beta1::Empty>& answer) {
                   if (const auto self = weak.lock()) self->on_answer(answer);
               });
 }
 
-void Endpoint::on_answer(const Result<std::string>& answer) {
+void Endpoint::on_answer(const Result<v1beta1::Empty>& answer) {
     registering_ = false;
     if (registered()) return;
     if (!answer) return retry(answer.error());
@@ -108,11 +103,14 @@ void Endpoint::retry(const Error& cause) {
 }
 
 Result<> Endpoint::listen() {
-    if (accepting_ && is_there(socket_path_)) return {};
+    if (accepting_ && is_same_file(socket_file_, socket_path_)) return {};
     accepting_.reset();
     auto listener = listen_unix(socket_path_.c_str(), SOCK_STREAM | SOCK_NONBLOCK, 0600);
     if (!listener) return listener.error();
+    auto file = open_file(socket_path_.c_str(), O_PATH);
+    if (!file) return file.error();
     listener_ = std::move(*listener);
+    socket_file_ = std::move(*file);
     auto watch = loop_.when_readable(listener_.get(), [this] { accept_connection(); });
     if (!watch) return watch.error();
     accepting_ = *watch;
@@ -122,31 +120,30 @@ Result<> Endpoint::listen() {
 void Endpoint::accept_connection() {
     Fd connection(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (connection) {
-        rpc_.serve(std::move(connection), resource_);
-    } else if (errno == EMFILE || errno == ENFILE) {
+        rpc_.adopt(std::move(connection), resource_);
+    } else if (errno != EAGAIN && errno != ECONNABORTED) {
         // Watching on would spin. The registration fails, and the next one listens again.
         accepting_.reset();
         listener_.reset();
     }
 }
 
-void Endpoint::add_stream(const std::shared_ptr<RpcCall>& stream) {
-    stream->stream(list_);
+void Endpoint::add_stream(const std::shared_ptr<ListStream>& stream) {
+    if (stream->over()) return;
+    stream->send(list_);
     streams_.insert(stream);
-    stream->when_over([&loop = loop_, weak = weak_from_this(), stream] {
-        loop.post([weak, stream] {
-            if (const auto self = weak.lock()) self->remove_stream(stream);
-        });
-    });
+    stream->when_over = [weak = weak_from_this(), ended = std::weak_ptr(stream)] {
+        if (const auto self = weak.lock()) self->remove_stream(ended.lock());
+    };
     if (streams_.size() > 1) return;
     retry_.reset();
     watched_since_ = Clock::now();
     trouble_logged_ = false;
-    log::info("registered", {{"resource", resource_}});
+    log::info("registered", {{"resource", resource_}, {"socket", socket_path_.native()}});
     changed_();
 }
 
-void Endpoint::remove_stream(const std::shared_ptr<RpcCall>& stream) {
+void Endpoint::remove_stream(const std::shared_ptr<ListStream>& stream) {
     if (streams_.erase(stream) == 0 || registered()) return;
     log::info("kubelet stopped watching", {{"resource", resource_}});
     // Not for a kubelet that drops every stream at once.
@@ -159,7 +156,7 @@ void Endpoint::set_list(std::string list) {
     if (list == list_) return;
     list_ = std::move(list);
     for (const auto& stream : streams_) {
-        stream->stream(list_);
+        stream->send(list_);
     }
 }
 
@@ -170,7 +167,7 @@ void Endpoint::withdraw() {
 
 void Endpoint::end_streams() {
     for (const auto& stream : std::exchange(streams_, {})) {
-        stream->end_stream();
+        stream->end();
     }
 }
 

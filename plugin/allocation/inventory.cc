@@ -1,16 +1,12 @@
-#include "plugin/catalog.h"
+#include "plugin/allocation/inventory.h"
 
 #include <algorithm>
 #include <map>
 #include <set>
 
-#include "wire/protocol.h"
-
 namespace verbshare::plugin {
 namespace {
 
-constexpr const char* kNodeDirectory = "/dev/infiniband/";
-constexpr const char* kStandIn = "/dev/null";
 constexpr size_t kMaxNameLength = 253;
 
 bool is_file_name(std::string_view name) {
@@ -22,10 +18,7 @@ bool is_file_name(std::string_view name) {
 }
 
 Result<> check_resource(const pb::Resource& resource) {
-    const std::string_view name = resource.name();
-    const size_t slash = name.find('/');
-    if (slash == std::string_view::npos || !is_file_name(name.substr(0, slash)) ||
-        !is_file_name(name.substr(slash + 1))) {
+    if (!is_resource_name(resource.name())) {
         return fail(EINVAL, "the name does not look like rdma/mlx5-td");
     }
     if (!pb::UnitKind_IsValid(resource.kind())) {
@@ -48,22 +41,13 @@ Result<> check_resource(const pb::Resource& resource) {
     return {};
 }
 
-void add_mount(v1beta1::ContainerEdits& edits, std::string host_path, std::string container_path,
-               bool read_only) {
-    v1beta1::Mount& mount = *edits.add_mounts();
-    mount.set_host_path(std::move(host_path));
-    mount.set_container_path(std::move(container_path));
-    mount.set_read_only(read_only);
-}
-
-void add_node(v1beta1::ContainerEdits& edits, const std::string& name, bool real) {
-    v1beta1::DeviceNode& node = *edits.add_nodes();
-    node.set_container_path(kNodeDirectory + name);
-    node.set_host_path(real ? node.container_path() : kStandIn);
-    node.set_permissions("rw");
-}
-
 }  // namespace
+
+bool is_resource_name(std::string_view name) {
+    const size_t slash = name.find('/');
+    return slash != std::string_view::npos && is_file_name(name.substr(0, slash)) &&
+           is_file_name(name.substr(slash + 1));
+}
 
 Result<> check_inventory(const pb::Inventory& inventory) {
     if (!inventory.pod_files().empty() && !is_file_name(inventory.pod_files())) {
@@ -101,30 +85,9 @@ const pb::Resource* find_sibling(const pb::Inventory& inventory, const pb::Resou
     return nullptr;
 }
 
-Listing list_units(const pb::Resource& resource, bool all_unhealthy) {
-    Listing listing;
-    size_t size_if_unhealthy = 0;
-    for (const pb::Offer& offer : resource.offers()) {
-        // Lists of one device each, end to end, are the list of them all.
-        v1beta1::DeviceList one;
-        v1beta1::Device& device = *one.add_devices();
-        if (offer.numa_node() >= 0)
-            device.mutable_topology()->add_nodes()->set_id(offer.numa_node());
-        for (uint32_t index = 0; index < offer.units(); ++index) {
-            device.set_id(unit_id(offer.address(), resource.kind(), index));
-            device.set_health("Unhealthy");
-            size_if_unhealthy += one.ByteSizeLong();
-            if (size_if_unhealthy > kMaxListSize) {
-                listing.left_out += offer.units() - index;
-                break;
-            }
-            if (!all_unhealthy && !std::ranges::binary_search(offer.unhealthy(), index)) {
-                device.set_health("Healthy");
-            }
-            one.AppendToString(&listing.bytes);
-        }
-    }
-    return listing;
+bool offers_unit(const pb::Resource& resource, const Unit& unit) {
+    const pb::Offer* offer = find_offer(resource, unit.address);
+    return offer != nullptr && unit.kind == resource.kind() && unit.index < offer->units();
 }
 
 Result<std::vector<Unit>> parse_units(const Ids& ids) {
@@ -151,17 +114,12 @@ Result<std::vector<Unit>> parse_units(const Ids& ids) {
     return units;
 }
 
-Error no_units() {
-    return fail(EINVAL, "the request names no device ID").with_fix("name at least one");
-}
-
 Result<std::vector<Unit>> parse_listed_units(const Ids& ids, const pb::Resource& resource) {
     if (ids.empty()) return no_units();
     auto units = parse_units(ids);
     if (!units) return units;
     for (const Unit& unit : *units) {
-        const pb::Offer* offer = find_offer(resource, unit.address);
-        if (offer == nullptr || unit.kind != resource.kind() || unit.index >= offer->units()) {
+        if (!offers_unit(resource, unit)) {
             return fail(EINVAL, "unknown device ID ", unit_id(unit), ": ", resource.name(),
                         " does not list it")
                 .with_fix("if its pool has just shrunk, recreate the pod");
@@ -170,32 +128,13 @@ Result<std::vector<Unit>> parse_listed_units(const Ids& ids, const pb::Resource&
     return units;
 }
 
-v1beta1::ContainerEdits container_edits(const pb::Resource& resource,
-                                        const std::vector<Unit>& units, const Path& grant,
-                                        const Path& pod_files) {
-    v1beta1::ContainerEdits edits;
-    add_mount(edits, grant,
-              std::string(wire::kGrantsDirectory) + "/" +
-                  std::string(short_resource_name(resource.name())),
-              true);
-    if (!pod_files.empty()) {
-        add_mount(edits, pod_files.native() + "/bin", "/run/verbshare/bin", true);
-        add_mount(edits, pod_files.native() + "/lib", "/run/verbshare/lib", true);
-    }
-    for (const pb::Mount& mount : resource.mounts()) {
-        add_mount(edits, mount.host_path(), mount.container_path(), mount.read_only());
-    }
-    for (const pb::Variable& variable : resource.env()) {
-        (*edits.mutable_env())[variable.name()] = variable.value();
-    }
-    std::string_view previous;
-    for (const Unit& unit : units) {
-        if (std::exchange(previous, unit.address) == unit.address) continue;
-        const std::string& node = find_offer(resource, unit.address)->node();
-        if (!node.empty()) add_node(edits, node, resource.real_device_node());
-    }
-    if (resource.rdma_cm()) add_node(edits, "rdma_cm", true);
-    return edits;
+Error no_units() {
+    return fail(EINVAL, "the request names no device ID").with_fix("name at least one");
+}
+
+Error no_longer_offered(const std::string& resource) {
+    return fail(ENOENT, resource, " is no longer offered on this node")
+        .with_fix("see verbsharectl status");
 }
 
 }  // namespace verbshare::plugin

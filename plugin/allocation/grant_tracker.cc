@@ -1,0 +1,272 @@
+#include "plugin/allocation/grant_tracker.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/fd.h"
+#include "plugin/allocation/inventory.h"
+
+namespace verbshare::plugin {
+namespace {
+
+// Without O_NONBLOCK, a pod's file lease on its record would stall the plugin.
+Result<> read_grant_file(const Path& path, google::protobuf::MessageLite& message) {
+    const auto fd = open_file(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
+    if (!fd) return fd.error();
+    const auto bytes = read_to_end(fd->get(), kMaxStateFileSize);
+    return bytes ? decode_state(*bytes, message) : bytes.error().within(path);
+}
+
+// Whether a file that could not be read may be sound. The agent sets the others aside.
+bool may_pass(int error) {
+    return error == EAGAIN || error == EMFILE || error == ENFILE || error == ENOMEM || error == EIO;
+}
+
+Result<> mark_over(const StateDir& state, const std::string& name) {
+    mkdir(state.over().c_str(), 0700);  // in case it was removed; the open reports any failure
+    const auto made = open_file((state.over() / name).c_str(), O_WRONLY | O_CREAT, 0600);
+    return made ? Result<>() : made.error();
+}
+
+}  // namespace
+
+Result<> GrantTracker::load(Clock::time_point now) {
+    Result<> outcome;
+    std::vector<std::string> loaded;
+    for (const std::string& name : list_directory(state_.grants())) {
+        if (grants_.contains(name) || unsaved_ends_.contains(name)) continue;
+        if (access((state_.over() / name).c_str(), F_OK) == 0) continue;
+        pb::GrantRecord record;
+        const auto read = read_grant_file(state_.grants() / name / kGrantRecordFile, record);
+        if (may_pass(read.code())) outcome = read;
+        Grant* grant = read ? insert(name, record, now) : nullptr;
+        if (grant == nullptr) continue;
+        loaded.push_back(name);
+        if (pb::GrantStart start;
+            read_grant_file(state_.grants() / name / kGrantStartFile, start)) {
+            grant->start = start.youngest_unix_nanos();
+            youngest_unix_nanos_ = std::max(youngest_unix_nanos_, *grant->start);
+        }
+    }
+    std::set<Grant*> over;
+    for (const std::string& name : loaded) {
+        Grant& grant = grants_.at(name);
+        // It may have opened after the others here were allocated, as an init container does.
+        if (!grant.start && was_opened(grant)) note_start(grant);
+        over.merge(superseded_around(grant));
+    }
+    end(over);
+    return outcome;
+}
+
+void GrantTracker::add(const std::string& name, const pb::GrantRecord& record,
+                       Clock::time_point now) {
+    const Grant* grant = insert(name, record, now);
+    if (grant == nullptr) return;
+    std::set<Grant*> older;
+    for (const Unit& unit : grant->units) {
+        const Chain& chain = chains_.at(grant->resource).at(unit);
+        older.insert(chain.begin(), std::ranges::find(chain, grant));
+    }
+    // A kubelet that has just restarted starts containers with no PreStartContainer.
+    std::erase_if(older, [this](const Grant* other) { return !was_opened(*other); });
+    older.merge(superseded_around(*grant));
+    end(older);
+}
+
+Result<std::vector<std::string>> GrantTracker::start(const std::string& resource,
+                                                     const std::vector<Unit>& units,
+                                                     const Owners* owners, Clock::time_point now) {
+    if (units.empty()) return no_units();
+    // The agent may have put back a grant that was missing when the plugin started.
+    const Result<> loaded = matching(resource, units, now).empty() ? load(now) : Result<>();
+    const Chain candidates = matching(resource, units, now);
+    if (candidates.empty() && !loaded) return loaded.error();
+    if (candidates.empty()) {
+        return fail(ENOENT, "no grant has exactly these units (", unit_id(units.front()),
+                    " and any others): it was lost, or they went to a later pod")
+            .with_fix("recreate the pod");
+    }
+    // An init container and its successor may have the same units. Either may be the one that
+    // starts, and either can use the lease.
+    for (Grant* grant : candidates) {
+        if (!grant->start) note_start(*grant);
+        grant->touched = now;
+        // Only a list can take this back, so it is not said on a node that has none.
+        if (owners != nullptr || grant->in_use.has_value()) grant->in_use = true;
+    }
+    std::ignore = save();
+
+    std::vector<std::string> names{candidates.back()->name};
+    const Owner* owner = owners != nullptr ? find_owner(*owners, resource, units) : nullptr;
+    if (owner == nullptr) return names;
+    for (const auto& [other_resource, other_units] : owner->units) {
+        const Chain others = matching(other_resource, other_units, now);
+        if (other_resource != resource && !others.empty()) names.push_back(others.back()->name);
+    }
+    return names;
+}
+
+void GrantTracker::note_owners(const Owners& owners) {
+    if (owners.asked < last_list_) return;
+    last_list_ = owners.asked;
+    std::set<const Grant*> listed;
+    for (const Owner& owner : owners.containers) {
+        for (const auto& [resource, units] : owner.units) {
+            const Chain candidates = matching(resource, units, owners.asked);
+            if (candidates.empty()) continue;
+            candidates.back()->owner = owner.container;
+            listed.insert(candidates.back());
+        }
+    }
+    for (auto& [name, grant] : grants_) {
+        const bool was_listed = std::exchange(grant.listed, listed.contains(&grant));
+        if (grant.listed) {
+            grant.in_use = true;
+        } else if (grant.in_use != false &&
+                   (was_listed || owners.asked - grant.touched > kUnlistedGrace)) {
+            grant.in_use = false;
+            grant.touched = std::max(grant.touched, owners.asked);
+        }
+    }
+}
+
+void GrantTracker::end_unoffered(const pb::Inventory& inventory, Clock::time_point now) {
+    std::set<Grant*> over;
+    for (auto& [name, grant] : grants_) {
+        if (!grant.long_finished(now)) continue;
+        const pb::Resource* resource = find_resource(inventory, grant.resource);
+        const auto offered = [&](const Unit& unit) { return offers_unit(*resource, unit); };
+        if (resource == nullptr || !std::ranges::all_of(grant.units, offered)) over.insert(&grant);
+    }
+    end(over);
+}
+
+Result<> GrantTracker::save() {
+    Result<> outcome;
+    const auto done = [&outcome](const Result<>& written) {
+        // The agent puts back a grant's directory that is missing.
+        if (!written && written.code() != ENOENT) outcome = written;
+        return static_cast<bool>(written);
+    };
+    std::erase_if(unsaved_ends_,
+                  [&](const std::string& name) { return done(mark_over(state_, name)); });
+    std::erase_if(unsaved_starts_, [&](const std::string& name) {
+        pb::GrantStart start;
+        start.set_youngest_unix_nanos(*grants_.at(name).start);
+        return done(
+            replace_file(state_.grants() / name / kGrantStartFile, encode_state(start), 0400));
+    });
+    return outcome;
+}
+
+pb::UseRequest GrantTracker::uses() const {
+    pb::UseRequest request;
+    for (const auto& [name, grant] : grants_) {
+        if (!grant.in_use.has_value()) continue;
+        pb::UseRequest::Grant& use = *request.add_grants();
+        use.set_name(name);
+        use.set_in_use(*grant.in_use);
+        if (grant.owner) *use.mutable_owner() = *grant.owner;
+    }
+    // So that their ready leases go, although the disk cannot say that they are over.
+    for (const std::string& name : unsaved_ends_) {
+        request.add_grants()->set_name(name);
+    }
+    return request;
+}
+
+std::set<std::string> GrantTracker::resources() const {
+    std::set<std::string> names;
+    for (const auto& [resource, chains] : chains_) {
+        names.insert(resource);
+    }
+    return names;
+}
+
+bool GrantTracker::needs_owners(Clock::time_point now) const {
+    return std::ranges::any_of(grants_,
+                               [&](const auto& entry) { return !entry.second.long_finished(now); });
+}
+
+// Null for a record that is not sound.
+GrantTracker::Grant* GrantTracker::insert(const std::string& name, const pb::GrantRecord& record,
+                                          Clock::time_point now) {
+    if (grants_.contains(name)) return &grants_.at(name);
+    youngest_unix_nanos_ = std::max(youngest_unix_nanos_, record.allocated_unix_nanos());
+    auto units = parse_units(record.units());
+    if (!units || units->empty() || !is_resource_name(record.resource())) return nullptr;
+    Grant& grant = grants_[name] = {.name = name,
+                                    .resource = record.resource(),
+                                    .units = std::move(*units),
+                                    .allocated = record.allocated_unix_nanos(),
+                                    .added = now,
+                                    .touched = now};
+    for (const Unit& unit : grant.units) {
+        Chain& chain = chains_[grant.resource][unit];
+        chain.insert(std::ranges::upper_bound(chain, grant.allocated, {}, &Grant::allocated),
+                     &grant);
+    }
+    return &grant;
+}
+
+// Among the grants that share a unit with this one, those that have lost it to a later pod.
+std::set<GrantTracker::Grant*> GrantTracker::superseded_around(const Grant& grant) const {
+    std::set<Grant*> superseded;
+    for (const Unit& unit : grant.units) {
+        const Chain& chain = chains_.at(grant.resource).at(unit);
+        const Grant& youngest = *chain.back();
+        size_t younger = chain.size();
+        for (Grant* other : chain) {
+            if (--younger >= kMaxGrantsPerUnit || youngest.added - other->added >= kExpiry ||
+                (other->start && *other->start < youngest.allocated)) {
+                superseded.insert(other);
+            }
+        }
+    }
+    return superseded;
+}
+
+void GrantTracker::end(const std::set<Grant*>& grants) {
+    for (Grant* grant : grants) {
+        auto& chains = chains_.at(grant->resource);
+        for (const Unit& unit : grant->units) {
+            std::erase(chains.at(unit), grant);
+            if (chains.at(unit).empty()) chains.erase(unit);
+        }
+        if (chains.empty()) chains_.erase(grant->resource);
+        unsaved_starts_.erase(grant->name);
+        unsaved_ends_.insert(grant->name);
+        grants_.erase(grants_.find(grant->name));
+    }
+    std::ignore = save();
+}
+
+// A start is known by the youngest grant that named one of its units by then, which no step of the
+// clock can upset.
+void GrantTracker::note_start(Grant& grant) {
+    grant.start = grant.allocated;
+    for (const Unit& unit : grant.units) {
+        grant.start = std::max(*grant.start, chains_.at(grant.resource).at(unit).back()->allocated);
+    }
+    unsaved_starts_.insert(grant.name);
+}
+
+// In doubt it was not, which keeps the grant.
+bool GrantTracker::was_opened(const Grant& grant) const {
+    return access((state_.grants() / grant.name / kGrantOpenedFile).c_str(), F_OK) == 0;
+}
+
+GrantTracker::Chain GrantTracker::matching(const std::string& resource,
+                                           const std::vector<Unit>& units,
+                                           Clock::time_point time) const {
+    const auto chains = chains_.find(resource);
+    if (chains == chains_.end() || !chains->second.contains(units.front())) return {};
+    Chain found = chains->second.at(units.front());
+    std::erase_if(found,
+                  [&](const Grant* grant) { return grant->units != units || grant->added > time; });
+    return found;
+}
+
+}  // namespace verbshare::plugin

@@ -1,0 +1,117 @@
+#include "plugin/kubelet/messages.h"
+
+#include <algorithm>
+
+#include "plugin/allocation/inventory.h"
+#include "wire/protocol.h"
+
+namespace verbshare::plugin {
+namespace {
+
+constexpr const char* kNodeDirectory = "/dev/infiniband/";
+constexpr const char* kStandIn = "/dev/null";
+
+void add_mount(v1beta1::ContainerAllocateResponse& edits, std::string host_path,
+               std::string container_path, bool read_only) {
+    v1beta1::Mount& mount = *edits.add_mounts();
+    mount.set_host_path(std::move(host_path));
+    mount.set_container_path(std::move(container_path));
+    mount.set_read_only(read_only);
+}
+
+void add_node(v1beta1::ContainerAllocateResponse& edits, const std::string& name, bool real) {
+    v1beta1::DeviceSpec& node = *edits.add_devices();
+    node.set_container_path(kNodeDirectory + name);
+    node.set_host_path(real ? node.container_path() : kStandIn);
+    node.set_permissions("rw");
+}
+
+std::map<std::string, std::vector<Unit>> units_of(const v1::ContainerResources& container) {
+    std::map<std::string, std::vector<Unit>> by_resource;
+    for (const v1::ContainerDevices& devices : container.devices()) {
+        for (const std::string& id : devices.device_ids()) {
+            auto unit = parse_unit(id);
+            if (unit && devices.resource_name().ends_with(kind_name(unit->kind))) {
+                by_resource[devices.resource_name()].push_back(std::move(*unit));
+            }
+        }
+    }
+    for (auto& [resource, units] : by_resource) {
+        std::ranges::sort(units);
+        units.erase(std::unique(units.begin(), units.end()), units.end());
+    }
+    return by_resource;
+}
+
+}  // namespace
+
+Listing list_units(const pb::Resource& resource, bool all_unhealthy) {
+    Listing listing;
+    size_t size_if_unhealthy = 0;
+    for (const pb::Offer& offer : resource.offers()) {
+        // Lists of one device each, end to end, are the list of them all.
+        v1beta1::ListAndWatchResponse one;
+        v1beta1::Device& device = *one.add_devices();
+        if (offer.numa_node() >= 0)
+            device.mutable_topology()->add_nodes()->set_id(offer.numa_node());
+        for (uint32_t index = 0; index < offer.units(); ++index) {
+            device.set_id(unit_id(offer.address(), resource.kind(), index));
+            device.set_health("Unhealthy");
+            size_if_unhealthy += one.ByteSizeLong();
+            if (size_if_unhealthy > kMaxListSize) {
+                listing.left_out += offer.units() - index;
+                break;
+            }
+            if (!all_unhealthy && !std::ranges::binary_search(offer.unhealthy(), index)) {
+                device.set_health("Healthy");
+            }
+            one.AppendToString(&listing.bytes);
+        }
+    }
+    return listing;
+}
+
+v1beta1::ContainerAllocateResponse container_edits(const pb::Resource& resource,
+                                                   const std::vector<Unit>& units,
+                                                   const Path& grant, const Path& pod_files) {
+    v1beta1::ContainerAllocateResponse edits;
+    add_mount(edits, grant,
+              std::string(wire::kGrantsDirectory) + "/" +
+                  std::string(short_resource_name(resource.name())),
+              true);
+    if (!pod_files.empty()) {
+        add_mount(edits, pod_files.native() + "/bin", "/run/verbshare/bin", true);
+        add_mount(edits, pod_files.native() + "/lib", "/run/verbshare/lib", true);
+    }
+    for (const pb::Mount& mount : resource.mounts()) {
+        add_mount(edits, mount.host_path(), mount.container_path(), mount.read_only());
+    }
+    for (const pb::Variable& variable : resource.env()) {
+        (*edits.mutable_envs())[variable.name()] = variable.value();
+    }
+    std::string_view previous;
+    for (const Unit& unit : units) {
+        if (std::exchange(previous, unit.address) == unit.address) continue;
+        const std::string& node = find_offer(resource, unit.address)->node();
+        if (!node.empty()) add_node(edits, node, resource.real_device_node());
+    }
+    if (resource.rdma_cm()) add_node(edits, "rdma_cm", true);
+    return edits;
+}
+
+std::vector<Owner> owners_in(const v1::ListPodResourcesResponse& pods) {
+    std::vector<Owner> owners;
+    for (const v1::PodResources& pod : pods.pod_resources()) {
+        for (const v1::ContainerResources& container : pod.containers()) {
+            Owner owner{.units = units_of(container)};
+            if (owner.units.empty()) continue;
+            owner.container.set_namespace_(pod.namespace_());
+            owner.container.set_pod(pod.name());
+            owner.container.set_name(container.name());
+            owners.push_back(std::move(owner));
+        }
+    }
+    return owners;
+}
+
+}  // namespace verbshare::plugin

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/host/files.h"
+#include "plugin/allocation/owners.h"
+#include "proto/kubelet/device_plugin.pb.h"
+#include "proto/kubelet/pod_resources.pb.h"
+
+// Translates to and from the kubelet's messages.
+namespace verbshare::plugin {
+
+// The kubelet drops the stream of a plugin that sends a larger message.
+inline constexpr size_t kMaxListSize = 4 << 20;
+
+struct Listing {
+    std::string bytes;    // a v1beta1::ListAndWatchResponse, which is far larger as objects
+    size_t left_out = 0;  // units that would have made it too large
+};
+
+// Which units are listed does not depend on their health.
+Listing list_units(const pb::Resource& resource, bool all_unhealthy);
+
+// What a container gets with the grant of these listed units.
+v1beta1::ContainerAllocateResponse container_edits(const pb::Resource& resource,
+                                                   const std::vector<Unit>& units,
+                                                   const Path& grant,
+                                                   const Path& pod_files /* or empty */);
+
+// The containers that have units. These are told from other plugins' devices by their form, since a
+// pod may outlive its resource's place in the inventory.
+std::vector<Owner> owners_in(const v1::ListPodResourcesResponse& pods);
+
+}  // namespace verbshare::plugin
