@@ -26,6 +26,23 @@ void AgentLink::tell_uses(pb::UseRequest uses) {
     tell(std::move(request));
 }
 
+void AgentLink::tell_owners(const Owners& owners) {
+    if (sends_inventory_) return;
+    pb::Request request;
+    const auto asked = std::chrono::system_clock::now() - (Clock::now() - owners.asked);
+    request.mutable_owners()->set_listed_unix_nanos(asked.time_since_epoch().count());
+    for (const Owner& owner : owners.containers) {
+        pb::OwnersRequest::Owner& entry = *request.mutable_owners()->add_owners();
+        *entry.mutable_container() = owner.container;
+        for (const auto& [resource, units] : owner.units) {
+            for (const Unit& unit : units) {
+                entry.add_units(unit_id(unit));
+            }
+        }
+    }
+    tell(std::move(request));
+}
+
 void AgentLink::tell(pb::Request request) {
     if (!updates_) return;
     const auto kind = request.call_case();
@@ -43,7 +60,8 @@ void AgentLink::connect() {
 void AgentLink::on_update_reply(const Result<pb::Reply>& reply) {
     if (!reply) return lose(reply.error());
     awaiting_reply_ = false;
-    if (reply->error() != 0) log::warn("agent refused an update", {{"reason", reply->message()}});
+    if (reply->error() != 0 && reply->error() != ENOSYS)
+        log::warn("agent refused an update", {{"reason", reply->message()}});
     if (!std::exchange(answered_, true)) {
         log::info("agent connected");
         grace_timer_.reset();
@@ -57,10 +75,7 @@ void AgentLink::on_update_reply(const Result<pb::Reply>& reply) {
 
 void AgentLink::on_inventory(const Result<pb::Reply>& reply) {
     if (!reply) return lose(reply.error());
-    if (reply->error() == ENOSYS) {
-        return set_trouble(fail(ENOSYS, "the agent is older than plugin " VERBSHARE_VERSION)
-                               .with_fix("upgrade both together"));
-    }
+    if (reply->error() == ENOSYS) return;
     if (reply->error() != 0) return lose(fail(reply->error(), reply->message()));
     sends_inventory_ = true;
     ask_inventory();

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plugin/agent_connection.h"
+#include "plugin/allocation/owners.h"
 #include "plugin/pacing.h"
 
 namespace verbshare::plugin {
@@ -27,6 +28,8 @@ public:
     // Each is dropped if the agent is away, or if a newer one comes before it is sent.
     void tell_registered(const std::vector<std::string>& resources);
     void tell_uses(pb::UseRequest uses);
+    // For an agent that does not take a UseRequest.
+    void tell_owners(const Owners& owners);
 
     // Whether an agent that is still there has sent an inventory.
     bool sends_inventory() const { return sends_inventory_; }

@@ -141,6 +141,7 @@ void Plugin::follow_pods() {
         if (owners != nullptr) tracker_.note_owners(*owners);
         if (const auto offered = service_.inventory())
             tracker_.end_unoffered(*offered, Clock::now());
+        if (owners != nullptr) agent_.tell_owners(*owners);
         update_endpoints();
         if (auto uses = tracker_.uses(); uses.grants_size() > 0) agent_.tell_uses(std::move(uses));
         following_ = loop_.after(kFollowInterval, [this] { follow_pods(); });

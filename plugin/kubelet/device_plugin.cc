@@ -185,7 +185,16 @@ void DevicePlugin::pre_start(const std::shared_ptr<PreStartCall>& call) {
 
         Start start{.call = call, .deadline = deadline};
         start.request.mutable_start()->mutable_grants()->Assign(grants->begin(), grants->end());
+        for (const Unit& unit : units) {
+            start.request.mutable_start()->add_units(unit_id(unit));
+        }
+        if (owners != nullptr) parts_.agent.tell_owners(*owners);
         if (const Owner* owner = owners ? find_owner(*owners, call->resource, units) : nullptr) {
+            for (const auto& [resource, others] : owner->units) {
+                for (const Unit& unit : others) {
+                    start.request.mutable_start()->add_linked_units(unit_id(unit));
+                }
+            }
             const pb::Container& name = owner->container;
             start.container = name.namespace_() + "/" + name.pod() + "/" + name.name();
         }
