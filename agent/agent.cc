@@ -1,74 +1,34 @@
 #include "agent/agent.h"
 
-#include "agent/reports/events.h"
-
 namespace verbshare {
 
 Agent::Agent(EventLoop& loop, Setup setup)
-    : loop(loop),
-      config(std::move(setup.config)),
-      state(setup.state),
-      pod_files(std::move(setup.pod_files)),
-      grants(state, std::move(setup.grant_changes), grant_observer()),
-      devices(config, device_surroundings(setup), std::move(setup.node_changes),
-              [this] { return grants.book().all(); }),
-      broker(loop, devices, grants.book()),
-      pods(pod_services()),
-      publisher(loop, config, state, devices, grants, pod_files),
-      runs(loop, state, grants, [this] { publisher.publish_soon(); }),
-      calls_(*this),
-      control_(loop, state, std::bind_front(&ControlCalls::handle, &calls_)) {}
+    : loop_(loop),
+      setup_(std::move(setup)),
+      grants_(setup_.state, std::move(setup_.grant_changes)),
+      runs_(setup_.state, grants_),
+      devices_(setup_.config,
+               {.loop = loop,
+                .sysfs = setup_.sysfs,
+                .device_dir = setup_.device_dir,
+                .changed =
+                    [this] {
+                        leases_.devices_changed();
+                        reconciler_.run_soon();
+                    }},
+               std::move(setup_.node_changes), grants_),
+      leases_(loop, devices_),
+      control_(loop, setup_.state, std::bind_front(&ControlCalls::handle, &calls_)),
+      reconciler_({loop, setup_.config, setup_.state, setup_.lock, setup_.pod_files, grants_, runs_,
+                   devices_, leases_, control_.listener()}),
+      calls_(reconciler_) {}
 
-GrantStore::Observer Agent::grant_observer() {
-    return {.added =
-                [this](const GrantPtr& grant) {
-                    pods.add(grant);
-                    publisher.publish_soon();
-                },
-            .removed =
-                [this](const GrantPtr& grant) {
-                    pods.remove(grant);
-                    broker.release(grant);
-                }};
-}
-
-Device::Surroundings Agent::device_surroundings(const Setup& setup) {
-    return {
-        .loop = loop,
-        .sysfs = setup.sysfs,
-        .device_dir = setup.device_dir,
-        .changed = [this] { publisher.publish_soon(); },
-        .leases_changed =
-            [this](const Device& device, const LeaseReport& before) {
-                log_lease_changes(device, before, grants.book());
-            },
-        .attended = [this](const Lease& lease) { return pods.holders(lease.claim.grants) > 0; }};
-}
-
-Doorway::Services Agent::pod_services() {
-    return {
-        .loop = loop,
-        .catch_up = [this] { grants.catch_up(); },
-        .serve = [this](const PodRequest& request,
-                        Answer answer) { return broker.serve(request, std::move(answer)); },
-        .holder_left = [this](const std::vector<GrantPtr>& held) { broker.settle(held); },
-        .log_refusal = [this](const GrantPtr& grant,
-                              const Error& error) { log_refusal(grant, error, grants.book()); }};
-}
-
-Result<> Agent::start() {
-    if (auto listening = control_.listen(); !listening) return listening;
-    if (auto opened = grants.open(); !opened) return opened;
-    auto watch = loop.when_readable(grants.fd(), [this] { grants.catch_up(); });
-    if (!watch) return watch.error();
-    grant_watch_ = std::move(*watch);
-    runs.sweep();
-    return devices.start(publisher.read_last());
-}
-
-void Agent::stop() {
-    control_.stop();
-    pods.remove_all();
+Result<> Agent::run() {
+    if (auto started = reconciler_.start(); !started) return started;
+    loop_.run();
+    control_.listener().stop();
+    reconciler_.stop();
+    return reconciler_.outcome();
 }
 
 }  // namespace verbshare

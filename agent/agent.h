@@ -1,15 +1,11 @@
 #pragma once
 
-#include "agent/broker.h"
-#include "agent/control/control_calls.h"
-#include "agent/control/runs.h"
-#include "agent/pods/pod_server.h"
-#include "agent/reports/publisher.h"
+#include "agent/server/control_calls.h"
 
 namespace verbshare {
 
-// The agent's parts, and how they are wired together. All of them run on the event loop. Only the
-// LeaseBook of each device runs elsewhere, on that device's thread.
+// The agent's parts, wired together. All of them run on the event loop. Only the LeaseBook of each
+// device runs elsewhere, on that device's worker.
 class Agent {
 public:
     struct Setup {
@@ -17,6 +13,7 @@ public:
         StateDir state;
         Path sysfs;
         Path device_dir;
+        StateLock lock;
         PodFiles pod_files;
         Inotify grant_changes;
         Inotify node_changes;
@@ -25,30 +22,20 @@ public:
     Agent(EventLoop& loop, Setup setup);
     Agent(const Agent&) = delete;
 
-    Result<> start();
-    // Removes the sockets. The kernel frees the stock when the process ends, and holders keep
-    // their leases.
-    void stop();
-
-    EventLoop& loop;
-    const Config config;
-    const StateDir state;
-    PodFiles pod_files;
-    GrantStore grants;
-    DeviceSet devices;
-    Broker broker;
-    PodServer pods;
-    Publisher publisher;
-    Runs runs;
+    // Serves until the loop is stopped, and then removes the sockets. The kernel frees the stock
+    // when the process ends, and holders keep their leases.
+    Result<> run();
 
 private:
-    GrantStore::Observer grant_observer();
-    Device::Surroundings device_surroundings(const Setup& setup);
-    Doorway::Services pod_services();
-
-    ControlCalls calls_;
+    EventLoop& loop_;
+    Setup setup_;
+    GrantStore grants_;
+    Runs runs_;
+    DeviceSet devices_;
+    LeaseService leases_;
     ControlServer control_;
-    EventLoop::Subscription grant_watch_;
+    Reconciler reconciler_;
+    ControlCalls calls_;
 };
 
 }  // namespace verbshare

@@ -28,7 +28,7 @@ Path absolute_directory(const std::string& given) {
 // Returns only if the agent cannot start.
 Error serve(const Options& options, Config config) {
     const StateDir state{absolute_directory(options.state_dir)};
-    auto lock = lock_state_dir(state);
+    auto lock = StateLock::take(state);
     if (!lock) return lock.error();
     adjust_limits();
     PodFiles pod_files(state, install_prefix());
@@ -37,6 +37,7 @@ Error serve(const Options& options, Config config) {
     auto loop = EventLoop::create();
     if (!loop) return loop.error();
     if (auto handled = (*loop)->stop_on_signals(); !handled) return handled.error();
+    if (auto started = Worker::start_supervisor(); !started) return started.error();
     auto grant_changes = Inotify::create();
     if (!grant_changes) return grant_changes.error();
     auto node_changes = Inotify::create();
@@ -44,14 +45,12 @@ Error serve(const Options& options, Config config) {
 
     Agent agent(**loop,
                 {std::move(config), state, options.sysfs, absolute_directory(options.device_dir),
-                 std::move(pod_files), std::move(*grant_changes), std::move(*node_changes)});
-    if (auto started = agent.start(); !started) return started.error();
-    (*loop)->run();
-    agent.stop();
-    log::info("agent stopped");
-    // A device's thread may be deep in the driver, so nothing waits for it or is destroyed under
-    // it.
-    std::_Exit(0);
+                 std::move(*lock), std::move(pod_files), std::move(*grant_changes),
+                 std::move(*node_changes)});
+    const Result<> served = agent.run();
+    served ? log::info("agent stopped") : complain(served.error().message.c_str());
+    // A worker may be deep in the driver, so nothing waits for it or is destroyed under it.
+    std::_Exit(served ? 0 : kExitFailure);
 }
 
 }  // namespace

@@ -2,25 +2,15 @@
 
 #include <linux/capability.h>
 #include <malloc.h>
-#include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include <csignal>
 
 namespace verbshare {
-
-Result<Fd> lock_state_dir(const StateDir& state) {
-    if (auto made = state.create(); !made) return made.error();
-    auto lock = open_file(state.lock().c_str(), O_RDWR | O_CREAT, 0600);
-    if (!lock) return lock;
-    if (flock(lock->get(), LOCK_EX | LOCK_NB) == 0) return lock;
-    if (errno != EWOULDBLOCK) return fail_errno("cannot lock ", state.lock());
-    return fail(EBUSY, "another agent is running on ", state.root)
-        .with_fix("stop it, or pass another --state-dir");
-}
 
 Result<> drop_capabilities() {
     // Emptying the bounding set takes a capability itself. Without it, no_new_privs does that job.

@@ -1,13 +1,9 @@
 #pragma once
 
-#include "base/fd.h"
-#include "proto/state_dir.h"
+#include "base/result.h"
 
 // What the agent does to its own process before it has a thread or a device.
 namespace verbshare {
-
-// Makes the directory, and holds it against other agents for as long as the fd is open.
-Result<Fd> lock_state_dir(const StateDir& state);
 
 // A context keeps the capabilities of the thread that made it, and its holder gets to use them:
 // with CAP_NET_RAW or CAP_SYS_RAWIO, a pod could send raw packets or reach the device's own

@@ -57,7 +57,8 @@ private:
 std::string_view check_of(const pb::Fault& fault) {
     const std::string& reason = fault.reason();
     if (reason == "port_down") return "ports";
-    if (reason == "stock_short" || reason == "paused") return "stock";
+    if (reason == "stock_short" || reason == "too_many_leases" || reason == "paused")
+        return "stock";
     if (reason == "exclusive_netns") return "netns";
     if (reason == "no_rdma_cm") return "nodes";
     if (reason != "unusable") return "driver";
@@ -88,8 +89,8 @@ bool is_pooled(const pb::DeviceStatus& device) {
 
 bool is_open(const pb::DeviceStatus& device) {
     const std::string& reason = device.fault().reason();
-    return is_pooled(device) &&
-           (reason.empty() || reason == "port_down" || reason == "stock_short");
+    return is_pooled(device) && (reason.empty() || reason == "port_down" ||
+                                 reason == "stock_short" || reason == "too_many_leases");
 }
 
 void check_agent(Findings findings, const pb::Status& status) {

@@ -22,10 +22,6 @@ uint32_t checksum_of(std::string_view bytes) {
     return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
-bool is_random_name(const std::string& name) {
-    return name.size() == 32 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
-}
-
 // Whether verbshare could have made this entry of the state directory, and all that is in it.
 bool is_ours(const StateDir& state, const Path& path) {
     if (path == state.inventory()) {
@@ -54,6 +50,10 @@ bool is_free_or_ours(const StateDir& state) {
 }
 
 }  // namespace
+
+bool is_random_name(const std::string& name) {
+    return name.size() == 32 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
 
 Result<> StateDir::create() const {
     if (!is_free_or_ours(*this)) {

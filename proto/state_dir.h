@@ -39,6 +39,9 @@ struct StateDir {
     Result<> create() const;
 };
 
+// As grants and runs have.
+bool is_random_name(const std::string& name);
+
 // In a grant's directory (mode 0755). A pod of any user reads it (mode 0444).
 inline constexpr const char* kGrantRecordFile = "record";
 // Beside it, once the grant's container has started.

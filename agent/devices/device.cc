@@ -3,7 +3,9 @@
 #include <rdma/ib_user_verbs.h>
 
 #include <algorithm>
+#include <ctime>
 
+#include "agent/reports/events.h"
 #include "base/host/log.h"
 
 namespace verbshare {
@@ -15,7 +17,8 @@ constexpr Clock::duration kFirstRetry = 50ms;
 constexpr Clock::duration kLastRetry = 5s;
 constexpr Clock::duration kFirstUpkeep = 5ms;
 constexpr Clock::duration kLastUpkeep = 1s;
-constexpr Clock::duration kAuditPeriod = 5s;
+// How many more containers always have a shared page waiting, beside those that have their units.
+constexpr size_t kSpareSharedPages = 64;
 
 // The kernel's enum ib_event_type, which its user-space headers lack.
 enum : uint32_t { kDeviceFatal = 8, kPortActive = 9, kPortError = 10 };
@@ -24,20 +27,46 @@ DeviceLabel label_of(const DeviceInfo& info) {
     return {info.address, info.name, info.node, info.numa_node};
 }
 
+// Whether a request that had to wait could now get further.
+bool has_released(const LeaseReport& before, const LeaseReport& now) {
+    const Amount was_missing = before.wanted.beyond(before.held);
+    if (before.stocked != now.stocked ||
+        was_missing.beyond(now.wanted.beyond(now.held)) != Amount{})
+        return true;
+    // Leases keep their order, and new ones come last.
+    return !std::ranges::equal(
+        before.leases,
+        std::span(now.leases).first(std::min(before.leases.size(), now.leases.size())),
+        [](const Lease& was, const Lease& is) {
+            return was.id == is.id && was.has_units() == is.has_units() &&
+                   was.has_finding(kAwaitingHandBack) == is.has_finding(kAwaitingHandBack);
+        });
+}
+
 }  // namespace
 
 Device::Device(const Surroundings& surroundings, const std::string& address)
     : around_(surroundings),
       address_(address),
-      thread_(surroundings.loop, address,
+      worker_(surroundings.loop, address,
               {.reported = [this](LeaseReport report) { take_report(std::move(report)); },
                .hung_changed = surroundings.changed}) {
     assignment_.info.address = address;
 }
 
-void Device::remember(Capacity capacity, pb::Fault fault) {
+void Device::remember(Capacity capacity, const pb::Offer& offer) {
     capacity_ = std::move(capacity);
-    fault_ = std::move(fault);
+    fault_ = offer.fault();
+    // Between two agents only the wall clock runs. 0.1.0 kept the time in the fault alone.
+    const int64_t left = fault_.reason() == "absent" ? fault_.since_unix_seconds()
+                                                     : offer.absent_since_unix_seconds();
+    if (left > 0)
+        left_at_ =
+            Clock::now() - std::chrono::seconds(std::max<int64_t>(0, std::time(nullptr) - left));
+}
+
+void Device::recover(const Grants& grants) {
+    recovering_ = worker_.submit([grants](DeviceState& state) { state.book.recover(grants); });
 }
 
 void Device::assign(Assignment assignment) {
@@ -54,30 +83,41 @@ void Device::assign(Assignment assignment) {
             lose();
         }
     }
+    if (assignment_.present) left_at_ = Clock::now();
     const bool arrived = assignment.present && (moved || !assignment_.present);
     const bool relabelled = assignment.info != assignment_.info || arrived;
     assignment_ = std::move(assignment);
     if (relabelled && assignment_.present && assignment_.info.mlx5) {
-        thread_.submit([label = label_of(assignment_.info),
-                        node = around_.device_dir / assignment_.info.node](DeviceState& state) {
-            state.nic.set_node(node);
-            state.book.relabel(label);
-        });
+        relabelling_ =
+            worker_.submit([label = label_of(assignment_.info),
+                            node = around_.device_dir / assignment_.info.node](DeviceState& state) {
+                state.nic.set_node(node);
+                state.book.relabel(label);
+            });
     }
     if (arrived) retry_delay_ = {};
     if (arrived && phase_ == Phase::kWaitingToRetry) phase_ = Phase::kClosed;
-    reconcile();
+    follow_assignment();
 }
 
-void Device::honour(const UnitSet& in_use) {
-    if (in_use == in_use_) return;
-    in_use_ = in_use;
-    reconcile();
+void Device::honour(const LeaseRequest& in_use) {
+    if (in_use.units == in_use_ && in_use.grants.size() == grants_in_use_) return;
+    in_use_ = in_use.units;
+    grants_in_use_ = in_use.grants.size();
+    follow_assignment();
+}
+
+// A pool plans for kMaxSharedPages leases, and may have more units than that.
+uint32_t Device::extra_shared_pages() const {
+    const size_t units = capacity_.td_units + capacity_.var_units;
+    const size_t free = units - std::min(units, in_use_.size());
+    const size_t wanted = std::min(units, grants_in_use_ + std::min(free, kSpareSharedPages));
+    return wanted - std::min<size_t>(wanted, capacity_.shared_pages);
 }
 
 bool Device::starting() const {
     return (phase_ == Phase::kOpening || phase_ == Phase::kFilling) && !open_error_ &&
-           !thread_.hung();
+           !worker_.hung();
 }
 
 bool Device::should_be_open() const {
@@ -86,7 +126,7 @@ bool Device::should_be_open() const {
            (given.pool != nullptr || given.named_by_grants);
 }
 
-void Device::reconcile() {
+void Device::follow_assignment() {
     if (assignment_.pool == nullptr || assignment_.exclusive_netns) {
         capacity_ = {};
     } else if (limits_) {
@@ -100,7 +140,8 @@ void Device::reconcile() {
         open_error_.reset();
         retry_.reset();
         events_watch_.reset();
-        thread_.submit(
+        reserving_.reset();
+        closing_ = worker_.submit(
             [events = std::move(events_)](DeviceState& state) { state.book.close_stock(); });
     } else if (phase_ == Phase::kClosed) {
         open();
@@ -115,7 +156,7 @@ void Device::open() {
     const DeviceInfo& info = assignment_.info;
     const Path parent =
         assignment_.parent_node.empty() ? Path() : around_.device_dir / assignment_.parent_node;
-    thread_.ask(
+    opening_ = worker_.submit(
         [info, parent, sysfs = around_.sysfs](DeviceState& state) -> Result<Opened> {
             if (info.function == "sf" && parent.empty()) {
                 return fail(ENODEV, "its parent ", info.parent_address,
@@ -149,7 +190,7 @@ void Device::opened(Result<Opened> result) {
         open_error_ = watch.error();
         retry_later();
     }
-    reconcile();
+    follow_assignment();
     around_.changed();
 }
 
@@ -158,23 +199,27 @@ void Device::retry_later() {
     retry_delay_ = std::clamp(retry_delay_ * 2, kFirstRetry, kLastRetry);
     retry_ = around_.loop.after(retry_delay_, [this] {
         phase_ = Phase::kClosed;
-        reconcile();
+        follow_assignment();
     });
 }
 
 void Device::reserve() {
-    Reservation wanted{.capacity = capacity_};
+    Reservation wanted{capacity_.td_units, capacity_.var_units,
+                       capacity_.shared_pages + extra_shared_pages()};
     std::ranges::copy_if(in_use_, std::back_inserter(wanted.surplus),
                          [&](UnitKey unit) { return !wanted.advertises(unit); });
-    if (reserved_ && reserved_->same_as(wanted)) return;
-    reserved_ = wanted;
-    thread_.submit([wanted](DeviceState& state) { state.book.reserve(wanted); },
-                   [this] {
-                       if (phase_ != Phase::kFilling) return;
-                       phase_ = Phase::kServing;
-                       retry_delay_ = {};
-                       around_.changed();
-                   });
+    if (std::exchange(reserved_, wanted) == wanted) return;
+    reserving_ = worker_.submit(
+        [wanted](DeviceState& state) {
+            state.book.reserve(wanted);
+            return Done{};
+        },
+        [this](const Done&) {
+            if (phase_ != Phase::kFilling) return;
+            phase_ = Phase::kServing;
+            retry_delay_ = {};
+            around_.changed();
+        });
 }
 
 void Device::read_events() {
@@ -197,7 +242,8 @@ void Device::read_events() {
 
 void Device::lose() {
     events_watch_.reset();
-    thread_.submit([events = std::move(events_)](DeviceState& state) { state.book.forget_all(); });
+    forgetting_ = worker_.submit(
+        [events = std::move(events_)](DeviceState& state) { state.book.forget_all(); });
     if (phase_ != Phase::kOpening && phase_ != Phase::kClosed) retry_later();
 }
 
@@ -207,57 +253,41 @@ void Device::take_report(LeaseReport report) {
         open_error_ = fail(EIO, "the driver refused a call").with_fix("see the kernel's log");
         retry_later();
     }
-    around_.leases_changed(*this, before);
+    if (has_released(before, report_)) ++releases_;
+    log_lease_changes(address_, before, report_);
     schedule_upkeep();
     around_.changed();
 }
 
-void Device::settle_soon() {
+void Device::settle() {
     upkeep_delay_ = {};
     upkeep_.reset();
-    thread_.submit([](DeviceState& state) { state.book.settle(); });
-}
-
-void Device::refresh(std::function<void()> done) {
-    refreshing_.push_back(std::move(done));
-    if (refreshing_.size() > 1) return;
-    audited_ = Clock::now();
-    thread_.submit(
-        [](DeviceState& state) {
-            state.book.settle();
-            state.book.audit_open_leases();
-        },
-        [this] {
-            for (const auto& waiter : std::exchange(refreshing_, {})) {
-                if (waiter) waiter();
-            }
-        });
+    worker_.request_upkeep();
 }
 
 // Nothing announces that a lock was dropped, a page unmapped or a neighbour's page freed, so those
 // are polled for, less and less often. A device with no open lease and a full stock is left alone.
 void Device::schedule_upkeep() {
-    bool any_open = false;
     bool in_motion = report_.held != report_.wanted;
     for (const Lease& lease : report_.leases) {
-        const bool is_open = lease.state == LeaseState::kOpen;
-        any_open = any_open || is_open;
-        in_motion = in_motion || lease.state == LeaseState::kDraining ||
-                    (is_open && !around_.attended(lease));
+        if (lease.state == LeaseState::kEmptying) return settle();
+        // The end of a holder's connection would be noticed.
+        const bool unwatched =
+            lease.state == LeaseState::kOpen && connections_of(lease.request.grants) == 0;
+        in_motion = in_motion || unwatched || lease.state == LeaseState::kLingering;
     }
+    const Clock::duration delay =
+        in_motion ? std::clamp(upkeep_delay_ * 2, kFirstUpkeep, kLastUpkeep) : 0ms;
+    const Clock::time_point due =
+        in_motion ? std::min(Clock::now() + delay, report_.next_audit) : report_.next_audit;
     if (!in_motion) upkeep_delay_ = {};
-    if (!in_motion && !any_open) return upkeep_.reset();
-
-    const Clock::duration delay = in_motion
-                                      ? std::clamp(upkeep_delay_ * 2, kFirstUpkeep, kLastUpkeep)
-                                      : audited_ + kAuditPeriod - Clock::now();
-    if (upkeep_ && upkeep_due_ <= Clock::now() + delay) return;
-    upkeep_due_ = Clock::now() + delay;
-    upkeep_ = around_.loop.after(delay, [this, delay, in_motion] {
+    if (due == Clock::time_point::max()) return upkeep_.reset();
+    if (upkeep_ && upkeep_due_ <= due) return;
+    upkeep_due_ = due;
+    upkeep_ = around_.loop.after(due - Clock::now(), [this, delay] {
         upkeep_.reset();
-        if (in_motion) upkeep_delay_ = delay;
-        if (Clock::now() >= audited_ + kAuditPeriod) return refresh({});
-        thread_.submit([](DeviceState& state) { state.book.settle(); });
+        upkeep_delay_ = delay;
+        worker_.request_upkeep();
     });
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "agent/devices/device_thread.h"
+#include "agent/devices/device_worker.h"
 #include "agent/discovery/device.h"
 
 namespace verbshare {
@@ -30,26 +30,22 @@ public:
         Path device_dir;
         std::function<void()> changed;
         std::function<void()> rescan;
-        std::function<void(const Device&, const LeaseReport& before)> leases_changed;
-        // Whether a holder of the lease has a connection, whose end would be noticed.
-        std::function<bool(const Lease&)> attended;
     };
 
     Device(const Surroundings& surroundings, const std::string& address);
 
     // Units that an earlier agent advertised. They stay listed until the device has been opened.
-    void remember(Capacity capacity, pb::Fault fault);
+    void remember(Capacity capacity, const pb::Offer& offer);
+    // Finds the leases of these grants that outlived that agent.
+    void recover(const Grants& grants);
     void assign(Assignment assignment);
-    // The units that containers have, which are reserved even where they are no longer advertised.
-    void honour(const UnitSet& in_use);
-
+    // What containers have. Their units are reserved even where they are no longer advertised.
+    void honour(const LeaseRequest& in_use);
     // Looks for holders that have gone, now and again while anything is in motion.
-    void settle_soon();
-    // Settles and audits, then calls `done`.
-    void refresh(std::function<void()> done);
+    void settle();
 
-    DeviceThread& thread() { return thread_; }
-    const DeviceThread& thread() const { return thread_; }
+    DeviceWorker& worker() { return worker_; }
+    const DeviceWorker& worker() const { return worker_; }
     const std::string& address() const { return address_; }
     const Assignment& assignment() const { return assignment_; }
     const LeaseReport& report() const { return report_; }
@@ -57,6 +53,11 @@ public:
     const Capacity& capacity() const { return capacity_; }
     const std::optional<Error>& open_error() const { return open_error_; }
     bool port_active() const { return events_ ? port_active_ : assignment_.port_active; }
+    // Grows whenever units or pages come free, or a lease is handed back.
+    uint64_t releases() const { return releases_; }
+    // The shared pages that it wants beyond its pool's plan, because it has so many containers.
+    uint32_t extra_shared_pages() const;
+    Clock::time_point last_present() const { return assignment_.present ? Clock::now() : left_at_; }
     uint32_t resets() const { return resets_; }
     // Whether its stock has been filled since it was last opened.
     bool serving() const { return phase_ == Phase::kServing; }
@@ -76,7 +77,7 @@ private:
     };
 
     bool should_be_open() const;
-    void reconcile();
+    void follow_assignment();
     void open();
     void opened(Result<Opened> result);
     void retry_later();
@@ -88,18 +89,24 @@ private:
 
     const Surroundings& around_;
     std::string address_;
-    DeviceThread thread_;
+    DeviceWorker worker_;
     Assignment assignment_;
     Phase phase_ = Phase::kClosed;
     std::optional<DeviceLimits> limits_;
     std::optional<Error> open_error_;
     Capacity capacity_;
     UnitSet in_use_;
+    size_t grants_in_use_ = 0;
     std::optional<Reservation> reserved_;
     LeaseReport report_;
     pb::Fault fault_;
     bool port_active_ = false;
     uint32_t resets_ = 0;
+    uint64_t releases_ = 0;
+    Clock::time_point left_at_ = Clock::now();
+
+    // A later job of a kind replaces one that still waits.
+    DeviceWorker::Queued recovering_, relabelling_, opening_, reserving_, closing_, forgetting_;
 
     std::shared_ptr<Fd> events_;
     EventLoop::Subscription events_watch_;
@@ -108,8 +115,6 @@ private:
     Clock::duration upkeep_delay_{};
     Clock::time_point upkeep_due_;
     EventLoop::Subscription upkeep_;
-    Clock::time_point audited_;
-    std::vector<std::function<void()>> refreshing_;
 };
 
 }  // namespace verbshare

@@ -1,7 +1,6 @@
 #include "agent/devices/device_set.h"
 
 #include <algorithm>
-#include <ctime>
 
 #include "agent/discovery/selection.h"
 #include "agent/discovery/sysfs.h"
@@ -17,21 +16,14 @@ using namespace std::chrono_literals;
 constexpr Clock::duration kFirstScanDelay = 20ms;
 constexpr Clock::duration kLastScanDelay = 120s;
 
-bool is_forgettable(const Device& device) {
-    if (device.assignment().present || !device.thread().idle()) return false;
-    if (device.capacity().td_units + device.capacity().var_units == 0) return true;
-    const std::chrono::seconds away(std::time(nullptr) - device.fault().since_unix_seconds());
-    return device.fault().reason() == "absent" && away > DeviceSet::kForgetAfter;
-}
-
 }  // namespace
 
 DeviceSet::DeviceSet(const Config& config, Device::Surroundings surroundings, Inotify node_changes,
-                     std::function<std::vector<GrantPtr>()> grants)
+                     const GrantStore& grants)
     : config_(config),
       surroundings_(std::move(surroundings)),
       node_changes_(std::move(node_changes)),
-      grants_(std::move(grants)),
+      grants_(grants),
       ports_(surroundings_.loop, surroundings_.sysfs, [this] { assign_all(); }) {
     surroundings_.rescan = [this] { rescan_soon(); };
 }
@@ -70,12 +62,12 @@ void DeviceSet::remember(const pb::Inventory& last) {
                                     .mlx5 = true,
                                     .numa_node = offer.numa_node()},
                            .pool = &*pool});
-            device.remember(capacity, offer.fault());
+            device.remember(capacity, offer);
         }
     }
 }
 
-void DeviceSet::note_named(std::set<std::string> addresses) {
+void DeviceSet::note_named(std::vector<std::string> addresses) {
     if (addresses == named_) return;
     named_ = std::move(addresses);
     if (scanned_) assign_all();
@@ -145,7 +137,6 @@ void DeviceSet::rescan() {
     scan_again_ = std::exchange(scanning_, true);
     if (scan_again_) return;
     watch_nodes();
-    watch_scanner();
     scanner_.post([this, sysfs = surroundings_.sysfs, nodes = surroundings_.device_dir] {
         Scan scan{scan_devices(sysfs), exclusive_netns_mode(sysfs),
                   sysfs::present(nodes / "rdma_cm")};
@@ -157,31 +148,34 @@ void DeviceSet::rescan() {
     });
 }
 
-// In case the system had no thread for it.
-void DeviceSet::watch_scanner() {
-    scanner_watchdog_ = surroundings_.loop.after(1s, [this] {
-        scanner_.revive();
-        watch_scanner();
+// A pause outlasts the absence of a device that has units, as when its driver is bound again.
+bool DeviceSet::forget_long_absent() {
+    const size_t forgotten = std::erase_if(devices_, [](const auto& entry) {
+        const Device& device = entry.second;
+        const bool has_units = device.capacity().td_units + device.capacity().var_units > 0;
+        return !device.assignment().present && device.worker().idle() &&
+               (!has_units || Clock::now() - device.last_present() > kForgetAfter);
     });
+    std::erase_if(paused_,
+                  [this](const std::string& address) { return !devices_.contains(address); });
+    return forgotten > 0;
 }
 
 void DeviceSet::take_scan(Scan scan) {
     scan_ = std::move(scan);
     scanning_ = false;
-    scanner_watchdog_.reset();
     log::debug("sysfs scanned", {{"devices", std::to_string(scan_.devices.size())}});
     ports_.read(scan_.devices);
     // Leases can have outlived an earlier agent only on devices that are here from the start.
     if (!std::exchange(scanned_, true)) {
-        const std::vector<GrantPtr> grants = grants_();
+        const Grants grants = grants_.all();
         for (const std::string& address : addresses_of(grants)) {
-            if (std::ranges::count(scan_.devices, address, &DeviceInfo::address) == 0) continue;
-            device_at(address).thread().submit(
-                [grants](DeviceState& state) { state.book.recover(grants); });
+            if (std::ranges::count(scan_.devices, address, &DeviceInfo::address) > 0)
+                device_at(address).recover(grants);
         }
     }
-    std::erase_if(devices_, [](const auto& entry) { return is_forgettable(entry.second); });
     assign_all();
+    if (forget_long_absent()) assign_all();
 
     if (scan_again_) return rescan();
     if (next_scan_) return;
@@ -213,7 +207,7 @@ void DeviceSet::assign_all() {
         assignment.paused = all_paused_ || paused_.contains(address);
         assignment.exclusive_netns = scan_.exclusive_netns;
         assignment.has_rdma_cm = scan_.has_rdma_cm;
-        assignment.named_by_grants = named_.contains(address);
+        assignment.named_by_grants = std::ranges::binary_search(named_, address);
         const auto parent = assignments.find(assignment.info.parent_address);
         if (assignment.info.function == "sf" && parent != assignments.end() &&
             parent->second.present) {

@@ -5,7 +5,7 @@
 
 #include "agent/devices/device.h"
 #include "agent/devices/port_states.h"
-#include "base/host/inotify.h"
+#include "agent/grants/grant_store.h"
 
 namespace verbshare {
 
@@ -15,14 +15,13 @@ public:
     // An absent device's units stay listed this long, as Unhealthy.
     static constexpr std::chrono::hours kForgetAfter{24};
 
-    // `grants` gives all that exist now.
     DeviceSet(const Config& config, Device::Surroundings surroundings, Inotify node_changes,
-              std::function<std::vector<GrantPtr>()> grants);
+              const GrantStore& grants);
 
     // Carries on from an earlier agent's inventory, which may be empty.
     Result<> start(const pb::Inventory& last);
-    // After the grants have changed.
-    void note_named(std::set<std::string> addresses);
+    // The addresses that grants name, sorted.
+    void note_named(std::vector<std::string> addresses);
 
     // `device` is an address or a name, or empty for all.
     Result<> set_paused(const std::string& device, bool paused);
@@ -53,20 +52,20 @@ private:
     void rescan_soon();
     void rescan();
     void take_scan(Scan scan);
-    void watch_scanner();
+    bool forget_long_absent();
     void assign_all();
 
     const Config& config_;
     Device::Surroundings surroundings_;
     Inotify node_changes_;
-    std::function<std::vector<GrantPtr>()> grants_;
+    const GrantStore& grants_;
     std::map<std::string, Device> devices_;
-    std::set<std::string> named_;
+    std::vector<std::string> named_;  // sorted
     bool all_paused_ = false;
     std::set<std::string> paused_;
 
     PortStates ports_;
-    Strand scanner_;
+    Worker scanner_{Worker::Kind::kPrompt};
     Scan scan_;
     bool scanned_ = false;
     bool scanning_ = false;
@@ -74,7 +73,6 @@ private:
     int parent_watch_ = -1;
     Clock::duration scan_delay_{};
     EventLoop::Subscription next_scan_;
-    EventLoop::Subscription scanner_watchdog_;
     EventLoop::Subscription node_watch_;
 };
 

@@ -1,55 +1,43 @@
 #include "agent/devices/health.h"
 
 #include <algorithm>
-#include <ctime>
 
 namespace verbshare {
 namespace {
 
-// How long a shortage is put down to a lease whose pages are on their way back.
-constexpr int64_t kDrainGraceSeconds = 10;
-
 struct Trouble {
-    int code;
     const char* reason;
-    std::string message;
+    Error error;
 };
 
 // What stops the device from making any lease.
 std::optional<Trouble> outage_of(const Device& device) {
     const Assignment& given = device.assignment();
-    if (given.paused) return Trouble{EBUSY, "paused", "paused; run verbsharectl resume"};
+    if (given.paused)
+        return Trouble{"paused", fail(EBUSY, "paused").with_fix("run verbsharectl resume")};
     if (!given.present) {
-        return Trouble{EIO, "absent",
-                       "the device was reset or removed, and is not back; see the "
-                       "kernel's log, and bind it to mlx5_core"};
+        return Trouble{"absent", fail(EIO, "the device was reset or removed, and is not back")
+                                     .with_fix("see the kernel's log, and bind it to mlx5_core")};
     }
     if (given.exclusive_netns) {
-        return Trouble{ENODEV, "exclusive_netns",
-                       "RDMA is in exclusive netns mode, where pods cannot "
-                       "see the device; run `rdma system set netns shared`, or load ib_core with "
-                       "netns_mode=1"};
+        return Trouble{
+            "exclusive_netns",
+            fail(ENODEV, "RDMA is in exclusive netns mode, where pods cannot see the device")
+                .with_fix("run `rdma system set netns shared`, or load ib_core with netns_mode=1")};
     }
-    if (device.thread().hung()) {
-        return Trouble{EIO, "firmware_hung",
-                       "the firmware does not answer; see the kernel's log, "
-                       "and reset the device if it does not recover"};
+    if (device.worker().hung() && device.worker().lacks_thread()) {
+        return Trouble{
+            "unusable",
+            fail(EIO, "the agent cannot start a thread").with_fix("raise its limit of pids")};
     }
-    if (device.open_error()) return Trouble{EIO, "unusable", device.open_error()->message.c_str()};
+    if (device.worker().hung()) {
+        return Trouble{
+            "firmware_hung",
+            fail(EIO, "the firmware does not answer")
+                .with_fix("see the kernel's log, and reset the device if it does not recover")};
+    }
+    if (device.open_error()) return Trouble{"unusable", device.open_error()->with_code(EIO)};
     return std::nullopt;
-}
-
-// The books as they will be once the leases that have just ended have given back their pages.
-LeaseReport after_drains(const LeaseReport& report) {
-    LeaseReport expected{.held = report.held,
-                         .wanted = report.wanted,
-                         .wanted_shared_pages = report.wanted_shared_pages};
-    for (const Lease& lease : report.leases) {
-        if (std::time(nullptr) - lease.since_unix_seconds >= kDrainGraceSeconds) continue;
-        expected.held.pages += lease.owed.pages;
-        expected.held.vars += lease.owed.vars;
-    }
-    return expected;
 }
 
 UnitSet all_units(const Capacity& capacity) {
@@ -106,7 +94,8 @@ Health assess(const Device& device, const UnitSet& granted) {
     const PoolConfig* pool = device.assignment().pool;
     if (pool == nullptr) return {};
     if (const auto outage = outage_of(device)) {
-        Health health = unhealthy(outage->reason, outage->message, all_units(capacity));
+        Health health =
+            unhealthy(outage->reason, outage->error.message.view(), all_units(capacity));
         if (device.open_error()) health.fault.set_code(device.open_error()->code);
         return health;
     }
@@ -128,20 +117,29 @@ Health assess(const Device& device, const UnitSet& granted) {
     }
 
     const LeaseReport& report = device.report();
-    const LeaseReport expected = after_drains(report);
-    if (expected.wanted.beyond(expected.held) == Amount{}) return {};
+    // As it will be once the leases that have just ended have given back their pages.
+    const LeaseReport expected{.held = report.held.plus(report.owed),
+                               .wanted = report.wanted,
+                               .wanted_shared_pages = report.wanted_shared_pages};
+    const Amount missing = expected.wanted.beyond(expected.held);
+    if (missing == Amount{}) return {};
+    const bool blueflame = device.limits() && device.limits()->blueflame;
+    UnitSet unbacked = unbacked_units(capacity, blueflame, expected, granted);
+    if (missing.vars == 0 && missing.pages <= device.extra_shared_pages()) {
+        return unhealthy(
+            "too_many_leases",
+            "each container needs a shared page beside its units, and the device has too few "
+            "left; give containers more units each, or shrink the pool",
+            std::move(unbacked));
+    }
     const Text<255> message("the stock has ", report.held.pages, " of ", report.wanted.pages,
                             " pages and ", report.held.vars, " of ", report.wanted.vars,
                             " VARs; stop the process that took the rest, or shrink the pool");
-    const bool blueflame = device.limits() && device.limits()->blueflame;
-    return unhealthy("stock_short", message.view(),
-                     unbacked_units(capacity, blueflame, expected, granted));
+    return unhealthy("stock_short", message.view(), std::move(unbacked));
 }
 
 Result<> check_usable(const Device& device) {
-    if (const auto outage = outage_of(device)) {
-        return fail(outage->code, device.address(), ": ", outage->message);
-    }
+    if (const auto outage = outage_of(device)) return outage->error.within(device.address());
     return {};
 }
 

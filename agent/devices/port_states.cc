@@ -6,7 +6,7 @@ PortStates::PortStates(EventLoop& loop, Path sysfs, std::function<void()> change
     : loop_(loop), sysfs_(std::move(sysfs)), changed_(std::move(changed)) {}
 
 void PortStates::read(std::vector<DeviceInfo> devices) {
-    if (std::exchange(reading_, true)) return reader_.revive();
+    if (std::exchange(reading_, true)) return;
     if (!tried_) {
         patience_ = loop_.after(std::chrono::seconds(1), [this] {
             tried_ = true;

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "agent/discovery/device.h"
-#include "agent/strand.h"
+#include "agent/worker.h"
 #include "base/host/event_loop.h"
 
 namespace verbshare {
@@ -26,7 +26,7 @@ private:
     EventLoop& loop_;
     Path sysfs_;
     std::function<void()> changed_;
-    Strand reader_;
+    Worker reader_{Worker::Kind::kPrompt};
     std::set<std::string> active_;
     bool reading_ = false;
     bool tried_ = false;

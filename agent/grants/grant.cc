@@ -57,49 +57,53 @@ const Share* Grant::share_on(std::string_view address) const {
     return found != shares.end() ? &*found : nullptr;
 }
 
-Result<GrantPtr> load_grant(const Path& directory, std::string name, std::string run) {
+Result<Fd> open_record(const Path& directory) {
+    auto fd = open_file((directory / kGrantRecordFile).c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
+    const bool malformed =
+        fd.code() == ENOENT || fd.code() == ENOTDIR || fd.code() == ELOOP || fd.code() == ENXIO;
+    if (malformed) return fd.error().with_code(EBADMSG);
+    return fd;
+}
+
+Result<GrantPtr> load_grant(const Path& directory, std::string run) {
     const Path path = directory / kGrantRecordFile;
-    // Without O_NONBLOCK, a pod's file lease on its record would stall the agent.
-    auto fd = open_file(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
-    if (!fd) {
-        const bool malformed =
-            fd.code() == ENOENT || fd.code() == ENOTDIR || fd.code() == ELOOP || fd.code() == ENXIO;
-        return Error{malformed ? EBADMSG : fd.code(), fd.error().message};
-    }
+    auto fd = open_record(directory);
+    if (!fd) return fd.error();
     pb::GrantRecord record;
     auto bytes = read_to_end(fd->get(), kMaxStateFileSize);
     auto decoded = bytes ? decode_state(*bytes, record) : bytes.error();
     auto shares = decoded ? parse_shares(record.units()) : decoded.error();
-    if (!shares) return fail(EBADMSG, path, ": ", shares.error().message);
+    if (!shares) return shares.error().within(path).with_code(EBADMSG);
     if (shares->empty() || record.allocated_unix_nanos() < 0) {
         return fail(EBADMSG, path, ": it has no units or no time");
     }
     if (shares->size() > kMaxDevicesPerGrant) {
         return fail(EBADMSG, path, ": it names over ", kMaxDevicesPerGrant, " devices");
     }
-    return std::make_shared<const Grant>(Grant{.name = std::move(name),
-                                               .directory = directory,
-                                               .run = std::move(run),
-                                               .resource = record.resource(),
-                                               .pool = record.pool(),
-                                               .pod_files = record.pod_files(),
-                                               .allocated_nanos = record.allocated_unix_nanos(),
-                                               .shares = std::move(*shares),
-                                               .record = std::move(*fd)});
+    const auto grant = std::make_shared<Grant>();
+    grant->name = run.empty() ? directory.filename().native() : "run-" + run;
+    grant->directory = directory;
+    grant->run = std::move(run);
+    grant->resource = record.resource();
+    grant->pool = record.pool();
+    grant->pod_files = record.pod_files();
+    grant->shares = std::move(*shares);
+    grant->records.set({std::make_shared<Fd>(std::move(*fd))});
+    return grant;
 }
 
-Claim claim_on(std::string_view address, const std::vector<GrantPtr>& grants) {
-    Claim claim;
+LeaseRequest request_on(std::string_view address, const Grants& grants) {
+    LeaseRequest request;
     for (const GrantPtr& grant : grants) {
         if (const Share* share = grant->share_on(address)) {
-            claim.grants.push_back(grant);
-            claim.units.insert(claim.units.end(), share->units.begin(), share->units.end());
+            request.grants.push_back(grant);
+            request.units.insert(request.units.end(), share->units.begin(), share->units.end());
         }
     }
-    return {sorted_unique(std::move(claim.grants)), as_set(std::move(claim.units))};
+    return {sorted_unique(std::move(request.grants)), as_set(std::move(request.units))};
 }
 
-std::vector<std::string> addresses_of(const std::vector<GrantPtr>& grants) {
+std::vector<std::string> addresses_of(const Grants& grants) {
     std::vector<std::string> addresses;
     for (const GrantPtr& grant : grants) {
         for (const Share& share : grant->shares) {
@@ -107,6 +111,25 @@ std::vector<std::string> addresses_of(const std::vector<GrantPtr>& grants) {
         }
     }
     return sorted_unique(std::move(addresses));
+}
+
+const pb::Container* owner_of(const Grants& grants) {
+    for (const GrantPtr& grant : grants) {
+        if (grant->owner) return &*grant->owner;
+    }
+    return nullptr;
+}
+
+uint32_t connections_of(const Grants& grants) {
+    uint32_t count = 0;
+    for (const GrantPtr& grant : grants) {
+        count += grant->connections;
+    }
+    return count;
+}
+
+std::string short_name(const Grant& grant) {
+    return grant.name.substr(0, grant.run.empty() ? 8 : 12);
 }
 
 }  // namespace verbshare

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/fd.h"
 #include "base/host/files.h"
+#include "proto/control.pb.h"
 #include "proto/unit.h"
 
 namespace verbshare {
@@ -44,35 +48,76 @@ Result<std::vector<Share>> parse_shares(const google::protobuf::RepeatedPtrField
 // Each has a range of the record's bytes for its holds, and offsets have 63 bits.
 inline constexpr size_t kMaxDevicesPerGrant = 16384;
 
-// The units of one Allocate call or one run. It never changes, so threads may share it.
+// The agent's own descriptions of a grant's record, through which it sees the holders' locks. There
+// are several once a removed record has been put back, since earlier holders keep the old file.
+// Any thread may use it.
+class RecordFiles {
+public:
+    using Files = std::vector<std::shared_ptr<const Fd>>;
+
+    // The newest is last.
+    Files all() const {
+        const std::lock_guard lock(mutex_);
+        return files_;
+    }
+    void set(Files files) {
+        const std::lock_guard lock(mutex_);
+        files_ = std::move(files);
+    }
+
+private:
+    mutable std::mutex mutex_;
+    Files files_;
+};
+
+// The units of one Allocate call or one run.
 struct Grant {
+    // These never change.
     std::string name;
     Path directory;
-    std::string run;  // empty for a kubelet's grant
+    std::string run;  // empty unless it is of `verbsharectl run`
     std::string resource;
     std::string pool;
     std::string pod_files;
-    int64_t allocated_nanos = 0;
     std::vector<Share> shares;
-    Fd record;  // the agent's own description, through which it sees the holders' locks
+
+    // GrantStore changes these, and any thread may read them.
+    RecordFiles records;
+    std::atomic<bool> over;  // it may go on with an open lease, and gets no new one
+    std::atomic<bool> idle;  // no container is about to open it, so it needs no ready lease
+
+    // These are for the event loop alone.
+    std::optional<bool> in_use;  // whether a container has it, once its source has said
+    bool opened = false;
+    std::optional<pb::Container> owner;
+    uint32_t connections = 0;  // of holders, counted by GrantSocket
+    uint64_t last_served = 0;  // by DeviceWorker's count of turns
 
     // Null if it has no unit there.
     const Share* share_on(std::string_view address) const;
 };
-using GrantPtr = std::shared_ptr<const Grant>;
+using GrantPtr = std::shared_ptr<Grant>;
+using Grants = std::vector<GrantPtr>;
 
+// Without waiting for a pod's file lease. EBADMSG if it is missing, or is no plain file.
+Result<Fd> open_record(const Path& directory);
 // EBADMSG if the directory does not hold a sound record.
-Result<GrantPtr> load_grant(const Path& directory, std::string name, std::string run);
+Result<GrantPtr> load_grant(const Path& directory, std::string run);
 
 // What one container asks of one device.
-struct Claim {
-    std::vector<GrantPtr> grants;  // sorted, without repeats
+struct LeaseRequest {
+    Grants grants;  // sorted, without repeats
     UnitSet units;
 };
 
 // Leaves out the grants that have no unit on the device.
-Claim claim_on(std::string_view address, const std::vector<GrantPtr>& grants);
+LeaseRequest request_on(std::string_view address, const Grants& grants);
 // Sorted, without repeats.
-std::vector<std::string> addresses_of(const std::vector<GrantPtr>& grants);
+std::vector<std::string> addresses_of(const Grants& grants);
+// Null if it is not known.
+const pb::Container* owner_of(const Grants& grants);
+uint32_t connections_of(const Grants& grants);
+// Enough of a grant's name to find its directory. The whole name of a run is a secret.
+std::string short_name(const Grant& grant);
 
 }  // namespace verbshare

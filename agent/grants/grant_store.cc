@@ -3,134 +3,204 @@
 #include <algorithm>
 
 #include "agent/grants/holds.h"
-#include "agent/set_aside.h"
+#include "agent/state/set_aside.h"
 #include "base/host/log.h"
 
 namespace verbshare {
 namespace {
 
-// If this fails, as on a full disk, a later agent still knows a grant that is held to have started.
-void save_start(const GrantPtr& grant, WallTime start) {
-    pb::GrantStart message;
-    message.set_youngest_unix_nanos(start.count());
-    std::ignore = replace_file(grant->directory / kGrantStartFile, encode_state(message), 0400);
+Result<Fd> touch(const Path& path) {
+    return open_file(path.c_str(), O_RDONLY | O_CREAT | O_NONBLOCK | O_NOFOLLOW, 0400);
 }
 
-std::optional<WallTime> saved_start(const Grant& grant) {
-    const Path file = grant.directory / kGrantStartFile;
-    std::error_code ignored;
-    if (!is_regular_file(symlink_status(file, ignored))) return std::nullopt;
-    pb::GrantStart message;
-    if (auto read = read_state(file, message); !read) {
-        log::warn("a grant's start is ignored", {{"error", read.error().message.view()}});
-        return std::nullopt;
-    }
-    return WallTime(message.youngest_unix_nanos());
+Result<> write_record(const Path& directory, bool of_run, std::string_view bytes) {
+    Result<> made = of_run ? make_directory(directory.parent_path(), 0755) : Result<>();
+    if (made) made = make_directory(directory, 0755);
+    return made ? replace_file(directory / kGrantRecordFile, bytes, 0444) : made;
 }
 
 }  // namespace
 
-GrantStore::GrantStore(StateDir state, Inotify changes, Observer observer)
-    : state_(std::move(state)),
-      changes_(std::move(changes)),
-      observer_(std::move(observer)),
-      book_(save_start) {}
+Grants GrantStore::catch_up() {
+    Grants appeared;
+    for (const Inotify::Event& event : changes_.take_events()) {
+        if (event.watch == over_watch_ && !event.name.empty()) {
+            note_marker(event.name);
+        } else if (event.watch == grants_watch_ && (event.mask & IN_MOVED_TO) != 0) {
+            if (GrantPtr grant = load(state_.grants() / event.name, "")) appeared.push_back(grant);
+        } else if (event.watch != grants_watch_ || event.name.empty() || find(event.name)) {
+            needs_rescan_ = true;
+        }
+    }
+    return appeared;
+}
 
-Result<> GrantStore::open() {
-    auto watch = changes_.add(state_.grants(), IN_MOVED_TO | IN_MOVED_FROM | IN_DELETE);
-    if (!watch) return watch.error();
-    load_all();
+Result<> GrantStore::rescan() {
+    needs_rescan_ = false;
+    const bool incomplete =
+        std::ranges::any_of(std::array{state_.grants(), state_.drafts(), state_.over(),
+                                       state_.runs(), state_.pod_files()},
+                            is_missing);
+    if (auto made = incomplete ? state_.create() : Result<>(); !made) return made;
+    constexpr uint32_t kRemovals = IN_DELETE | IN_MOVED_FROM | IN_MOVE_SELF | IN_ONLYDIR;
+    const auto root = changes_.add(state_.root, kRemovals);
+    const auto grants = root ? changes_.add(state_.grants(), kRemovals | IN_MOVED_TO) : root;
+    const auto over =
+        grants ? changes_.add(state_.over(), IN_CREATE | IN_MOVED_TO | IN_ONLYDIR) : grants;
+    if (!over) return over.error();
+    grants_watch_ = *grants;
+    over_watch_ = *over;
+
+    for (const std::string& name : list_directory(state_.grants())) {
+        load(state_.grants() / name, "");
+    }
+    for (const std::string& run : list_directory(state_.runs())) {
+        for (const std::string& resource : list_directory(state_.runs() / run)) {
+            load(state_.runs() / run / resource, run);
+        }
+    }
+    for (const std::string& name : list_directory(state_.over())) {
+        note_marker(name);
+    }
+    std::erase_if(warned_, is_missing);
     return {};
 }
 
-void GrantStore::catch_up() {
-    std::vector<std::pair<Path, std::string>> appeared(unread_.begin(), unread_.end());
-    for (const Inotify::Event& event : changes_.take_events()) {
-        const Path directory = state_.grants() / event.name;
-        if ((event.mask & IN_Q_OVERFLOW) != 0) {
-            for (const auto& [known, grant] : by_directory_) {
-                if (access(known.c_str(), F_OK) != 0 && errno == ENOENT) book_.supersede(grant);
-            }
-            load_all();
-        } else if ((event.mask & IN_MOVED_TO) != 0) {
-            appeared.emplace_back(directory, "");
-        } else if (const auto gone = by_directory_.find(directory); gone != by_directory_.end()) {
-            book_.supersede(gone->second);
-        }
+// Null if it is known already, or cannot be read.
+GrantPtr GrantStore::load(const Path& directory, const std::string& run) {
+    if (by_directory_.contains(directory)) return nullptr;
+    const auto loaded = load_grant(directory, run);
+    if (loaded.code() == EBADMSG) {
+        // An empty one is what a kill in retire() leaves, or a runtime that found it missing.
+        if (rmdir(directory.c_str()) != 0) set_aside(state_, directory, loaded.error());
+    } else if (!loaded && warned_.insert(directory).second) {
+        log::warn("cannot read a grant yet", {{"error", loaded.error().message.view()}});
     }
-    load(appeared);
+    if (!loaded) return nullptr;
+    const GrantPtr& grant = *loaded;
+    grant->opened = !is_missing(directory / kGrantOpenedFile);
+    by_directory_[directory] = grant;
+    set_records(grant, grant->records.all());
+    return grant;
+}
+
+void GrantStore::note_marker(const std::string& name) {
+    if (const GrantPtr grant = find(name)) return note_over(*grant);
+    if (is_missing(state_.grants() / name)) remove_tree(state_.over() / name);
+}
+
+// The agent keeps each record open, so no other file can have taken its ID.
+void GrantStore::set_records(const GrantPtr& grant, RecordFiles::Files files) {
+    for (const auto& file : grant->records.all()) {
+        if (const auto id = file_id(file->get())) by_record_.erase(*id);
+    }
+    for (const auto& file : files) {
+        if (const auto id = file_id(file->get())) by_record_[*id] = grant;
+    }
+    if (!files.empty()) grant->records.set(std::move(files));
+}
+
+Result<> GrantStore::mend(const GrantPtr& grant) {
+    if (auto mended = mend_record(grant); !mended) return mended;
+    // These two are for a later agent or plugin, and no container's start depends on them.
+    if (grant->over && grant->run.empty()) std::ignore = touch(state_.over() / grant->name);
+    if (grant->opened) std::ignore = touch(grant->directory / kGrantOpenedFile);
+    return {};
+}
+
+Result<> GrantStore::mend_record(const GrantPtr& grant) {
+    RecordFiles::Files files = grant->records.all();
+    const int last = files.back()->get();
+    if (!is_lost(grant->directory / kGrantRecordFile, file_id(last))) return {};
+
+    lseek(last, 0, SEEK_SET);
+    const auto bytes = read_to_end(last, kMaxStateFileSize);
+    const auto written =
+        bytes ? write_record(grant->directory, !grant->run.empty(), *bytes) : bytes.error();
+    auto record = written ? open_record(grant->directory) : written.error();
+    if (!record) return record.error();
+    // The last is kept in any case, for a process that has opened it and is about to ask.
+    std::erase_if(files,
+                  [&](const auto& file) { return file->get() != last && !has_holds(*file); });
+    files.push_back(std::make_shared<Fd>(std::move(*record)));
+    set_records(grant, std::move(files));
+    log::warn("grant put back", {{"grant", short_name(*grant)}});
+    return {};
 }
 
 Result<GrantPtr> GrantStore::create(const std::string& run, const pb::GrantRecord& record) {
     const Path directory = state_.runs() / run / short_resource_name(record.resource());
-    auto written = make_directory(directory, 0755);
-    if (written) written = replace_file(directory / kGrantRecordFile, encode_state(record), 0444);
-    if (!written) return written.error();
-    auto grant = load_grant(directory, "run-" + run, run);
-    if (grant) admit(*grant);
-    return grant;
+    if (auto written = write_record(directory, true, encode_state(record)); !written)
+        return written.error();
+    if (GrantPtr grant = load(directory, run)) return grant;
+    return fail(EIO, "the agent cannot read the run's grant").with_fix("see its log");
 }
 
-void GrantStore::retire() {
-    const std::set<GrantPtr> superseded = book_.superseded();
-    for (const GrantPtr& grant : superseded) {
-        if (is_held(*grant)) continue;
-        book_.remove(grant);
+void GrantStore::note_start(Grant& grant) {
+    grant.idle = false;
+}
+
+void GrantStore::note_open(Grant& grant) {
+    grant.idle = false;
+    if (!std::exchange(grant.opened, true)) std::ignore = touch(grant.directory / kGrantOpenedFile);
+}
+
+Grants GrantStore::note_use(const pb::UseRequest& uses) {
+    Grants let_go;
+    for (const pb::UseRequest::Grant& use : uses.grants()) {
+        const GrantPtr grant = find(use.name());
+        if (!grant) continue;
+        if (use.has_owner()) grant->owner = use.owner();
+        const bool was_in_use = std::exchange(grant->in_use, use.in_use()).value_or(true);
+        if (was_in_use == use.in_use()) continue;
+        grant->idle = was_in_use;
+        if (was_in_use) let_go.push_back(grant);
+    }
+    return let_go;
+}
+
+Grants GrantStore::retire() {
+    Grants ended = all();
+    std::erase_if(ended, [](const GrantPtr& grant) { return !grant->over || is_held(*grant); });
+    for (const GrantPtr& grant : ended) {
         by_directory_.erase(grant->directory);
-        observer_.removed(grant);
+        set_records(grant, {});
         remove_tree(grant->directory);
-        if (!grant->run.empty()) rmdir(grant->directory.parent_path().c_str());
-    }
-}
-
-void GrantStore::load_all() {
-    std::vector<std::pair<Path, std::string>> found;
-    for (const std::string& name : list_directory(state_.grants())) {
-        found.emplace_back(state_.grants() / name, "");
-    }
-    for (const std::string& run : list_directory(state_.runs())) {
-        for (const std::string& resource : list_directory(state_.runs() / run)) {
-            found.emplace_back(state_.runs() / run / resource, run);
-        }
-    }
-    load(found);
-}
-
-void GrantStore::load(const std::vector<std::pair<Path, std::string>>& directories_and_runs) {
-    std::vector<GrantPtr> loaded;
-    for (const auto& [directory, run] : directories_and_runs) {
-        if (by_directory_.contains(directory)) continue;
-        auto grant =
-            load_grant(directory, run.empty() ? directory.filename().native() : "run-" + run, run);
-        const bool warned = unread_.erase(directory) > 0;
-        if (grant) {
-            loaded.push_back(*grant);
-        } else if (grant.code() == EBADMSG) {
-            // An empty one is what a kill in retire() leaves, or a runtime that found it missing.
-            if (rmdir(directory.c_str()) != 0) set_aside(state_, directory, grant.error());
+        if (grant->run.empty()) {
+            note_marker(grant->name);
         } else {
-            if (!warned) {
-                log::warn("cannot read a grant yet", {{"error", grant.error().message.view()}});
-            }
-            unread_.emplace(directory, run);
+            rmdir(grant->directory.parent_path().c_str());
         }
     }
-
-    // A held grant with no saved start has started too, but perhaps after the others here were
-    // allocated, as an init container does. So it is noted last.
-    std::ranges::sort(loaded, {}, &Grant::allocated_nanos);
-    for (const GrantPtr& grant : loaded) {
-        admit(grant);
-    }
-    for (const GrantPtr& grant : loaded) {
-        if (is_held(*grant)) book_.note_open(grant);
-    }
+    return ended;
 }
 
-void GrantStore::admit(const GrantPtr& grant) {
-    if (!by_directory_.emplace(grant->directory, grant).second) return;
-    book_.add(grant, wall_time(), saved_start(*grant));
-    observer_.added(grant);
+GrantPtr GrantStore::find(const std::string& name) const {
+    const auto found = by_directory_.find(state_.grants().native() + "/" + name);
+    return found != by_directory_.end() ? found->second : nullptr;
+}
+
+GrantPtr GrantStore::with_record(int fd) const {
+    const auto id = file_id(fd);
+    const auto found = id ? by_record_.find(*id) : by_record_.end();
+    return found != by_record_.end() ? found->second : nullptr;
+}
+
+Grants GrantStore::all() const {
+    Grants grants;
+    grants.reserve(by_directory_.size());
+    for (const auto& [directory, grant] : by_directory_) {
+        grants.push_back(grant);
+    }
+    return grants;
+}
+
+Grants GrantStore::in_use() const {
+    Grants grants = all();
+    std::erase_if(grants, [](const GrantPtr& grant) {
+        return grant->over || !grant->in_use.value_or(!grant->opened || !grant->run.empty());
+    });
+    return grants;
 }
 
 }  // namespace verbshare

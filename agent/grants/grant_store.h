@@ -1,47 +1,64 @@
 #pragma once
 
-#include "agent/grants/grant_book.h"
+#include <map>
+#include <set>
+
+#include "agent/grants/grant.h"
+#include "agent/state/file_id.h"
 #include "base/host/inotify.h"
 #include "proto/state_dir.h"
 
 namespace verbshare {
 
-// The grants in the state directory: loads them as they appear, and deletes those that are over.
+// The grants in the state directory. It has one rule for their end: a grant goes once its source
+// has said that it is over, and nothing holds it. A grant whose files go before that gets them
+// back.
 class GrantStore {
 public:
-    struct Observer {
-        std::function<void(const GrantPtr&)> added;
-        std::function<void(const GrantPtr&)> removed;
-    };
+    GrantStore(StateDir state, Inotify changes)
+        : state_(std::move(state)), changes_(std::move(changes)) {}
 
-    GrantStore(StateDir state, Inotify changes, Observer observer);
-
-    // Starts watching, and loads what is there.
-    Result<> open();
-    // When this is readable, call catch_up(). Call it too before any decision about a grant, so
-    // that every Allocate that came first is known.
+    // When this is readable, call catch_up(), which returns the grants that have appeared.
     int fd() const { return changes_.fd(); }
-    void catch_up();
+    Grants catch_up();
+    // Whether something that it watches has been removed since the last rescan().
+    bool needs_rescan() const { return needs_rescan_; }
+    // Makes and watches the directories, and loads whatever it has not seen.
+    Result<> rescan();
+    // Puts back the grant's files, if they are lost.
+    Result<> mend(const GrantPtr& grant);
 
     // Writes and loads a grant of a run.
     Result<GrantPtr> create(const std::string& run, const pb::GrantRecord& record);
-    // Deletes the superseded grants that have no holder.
-    void retire();
+    static void note_start(Grant& grant);
+    static void note_open(Grant& grant);
+    // Returns the grants that no container has any more.
+    Grants note_use(const pb::UseRequest& uses);
+    static void note_over(Grant& grant) { grant.over = true; }
+    // Deletes the grants that are over and have no holder, and returns them.
+    Grants retire();
 
-    GrantBook& book() { return book_; }
-    const GrantBook& book() const { return book_; }
+    // These give null if there is none. `fd` is untrusted.
+    GrantPtr find(const std::string& name) const;
+    GrantPtr with_record(int fd) const;
+    Grants all() const;
+    // Those that a container has, whether or not they have a lease.
+    Grants in_use() const;
 
 private:
-    void load_all();
-    void load(const std::vector<std::pair<Path, std::string>>& directories_and_runs);
-    void admit(const GrantPtr& grant);
+    GrantPtr load(const Path& directory, const std::string& run);
+    Result<> mend_record(const GrantPtr& grant);
+    void note_marker(const std::string& name);
+    void set_records(const GrantPtr& grant, RecordFiles::Files files);
 
     StateDir state_;
     Inotify changes_;
-    Observer observer_;
-    GrantBook book_;
-    std::map<Path, GrantPtr> by_directory_;
-    std::map<Path, std::string> unread_;  // with its run, each that failed for a passing reason
+    int grants_watch_ = -1;
+    int over_watch_ = -1;
+    bool needs_rescan_ = true;
+    std::map<std::string, GrantPtr> by_directory_;
+    std::map<FileId, GrantPtr> by_record_;
+    std::set<std::string> warned_;  // directories that failed to load for a passing reason
 };
 
 }  // namespace verbshare

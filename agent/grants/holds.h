@@ -10,8 +10,6 @@
 // file. Children inherit it, it ends with the last of them, and it outlives the agent. The byte
 // names the device (its place among the grant's) and the lease, so a new agent learns which leases
 // are in use without a file that could be stale or torn. This layout is released.
-//
-// In each call, the grant has a unit at `address`.
 namespace verbshare {
 
 inline constexpr int kLeaseIdBits = 48;
@@ -24,15 +22,18 @@ struct Credential {
     int fd;
 };
 
-Result<> place_hold(const Credential& credential, std::string_view address, uint64_t lease_id);
-void remove_holds(const Credential& credential, std::string_view address);
-// The same for each of these. Only here may a grant have no unit at `address`.
+Grants grants_of(const std::vector<Credential>& credentials);
+
+// These pass over a grant that has no unit at `address`.
+Result<> place_holds(const std::vector<Credential>& credentials, std::string_view address,
+                     uint64_t lease_id);
 void give_up_holds(const std::vector<Credential>& credentials, std::string_view address);
 
+// These three say yes when the kernel will not say, since a no destroys a container's queues.
 bool is_held(const Grant& grant, std::string_view address, uint64_t lease_id);
-// On any device.
 bool is_held(const Grant& grant);
+bool has_holds(const Fd& record);
 // At most a few, because a pod can lock any byte of its own record.
-std::vector<uint64_t> held_leases(const Grant& grant, std::string_view address);
+Result<std::vector<uint64_t>> held_leases(const Grant& grant, std::string_view address);
 
 }  // namespace verbshare

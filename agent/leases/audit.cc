@@ -2,17 +2,18 @@
 
 #include <algorithm>
 
-#include "agent/locked_ranges.h"
+#include "agent/grants/locked_ranges.h"
 
 namespace verbshare {
 namespace {
 
 // How many of the first `count` slots are locked, in any of the rows that start at `rows`.
-uint32_t count_claimed(int table, std::initializer_list<off_t> rows, size_t count) {
+Result<uint32_t> count_claimed(int table, std::initializer_list<off_t> rows, size_t count) {
     std::vector<bool> claimed(count);
     for (const off_t row : rows) {
-        for (const ByteRange& range :
-             locked_ranges(table, {row, row + static_cast<off_t>(count)}, count)) {
+        const auto locked = locked_ranges(table, {row, row + static_cast<off_t>(count)}, count);
+        if (!locked) return locked.error();
+        for (const ByteRange& range : *locked) {
             std::fill(claimed.begin() + (range.begin - row), claimed.begin() + (range.end - row),
                       true);
         }
@@ -30,7 +31,8 @@ bool all_exist(std::span<const wire::Page> made, const std::vector<uint32_t>& so
 
 Result<bool> has_its_pd(const Contents& contents) {
     auto number = contents.context->query_pd(contents.pd.handle);
-    if (number.code() == EIO) return number.error();
+    // These two are the kernel's words for a handle that is free, or names something else.
+    if (!number && number.code() != ENOENT && number.code() != EINVAL) return number.error();
     return number && *number == contents.pd.number;
 }
 
@@ -48,14 +50,13 @@ Result<Audit> audit(const Contents& contents, int table, Amount quota) {
         contents.shared_page && all_exist({&*contents.shared_page, 1}, *pages);
     const Amount real{static_cast<uint32_t>(pages->size() - (has_shared_page ? 1 : 0)),
                       static_cast<uint32_t>(vars->size())};
-    Audit result{.used = real};
-    if (real.pages <= quota.pages) {
-        result.used.pages = count_claimed(table, {wire::page_slot(0)}, quota.pages);
-    }
-    if (real.vars <= quota.vars) {
-        result.used.vars =
-            count_claimed(table, {wire::var_slot(0), wire::mapped_var_slot(0)}, quota.vars);
-    }
+    const auto claimed_pages = count_claimed(table, {wire::page_slot(0)}, quota.pages);
+    if (!claimed_pages) return claimed_pages.error();
+    const auto claimed_vars =
+        count_claimed(table, {wire::var_slot(0), wire::mapped_var_slot(0)}, quota.vars);
+    if (!claimed_vars) return claimed_vars.error();
+    Audit result{.used = {real.pages > quota.pages ? real.pages : *claimed_pages,
+                          real.vars > quota.vars ? real.vars : *claimed_vars}};
 
     if (real.pages > quota.pages || real.vars > quota.vars) result.findings.push_back(kOverUse);
     if (!*has_pd) result.findings.push_back(kPdDestroyed);

@@ -8,30 +8,11 @@ using uverbs::Object;
 // Bounds the work against a process that kept the fd and goes on making objects.
 constexpr int kMaxSweeps = 8;
 
-std::vector<uint32_t> handles_of(Context& context, Object type) {
-    auto handles = context.list(type);
-    return handles ? std::move(*handles) : std::vector<uint32_t>{};
-}
-
-// Destroys whatever can refer to a page, and says whether all of it has gone.
-bool destroy_queues(Context& context) {
-    for (int sweep = 0; sweep < kMaxSweeps; ++sweep) {
-        size_t found = 0;
-        size_t destroyed = 0;
-        for (const Object type :
-             {Object::kFlow, Object::kDevx, Object::kQp, Object::kIndirectionTable, Object::kWq,
-              Object::kSrq, Object::kCq}) {
-            auto handles = context.list(type);
-            if (!handles) return false;
-            found += handles->size();
-            for (const uint32_t handle : *handles) {
-                if (context.destroy(type, handle)) ++destroyed;
-            }
-        }
-        if (found == 0 || destroyed == 0) return found == 0;
-    }
-    return false;
-}
+// Whatever can refer to a page comes before it.
+constexpr std::array kEmptyingOrder{
+    Object::kFlow, Object::kDevx, Object::kQp, Object::kIndirectionTable, Object::kWq, Object::kSrq,
+    Object::kCq,   Object::kUar,  Object::kVar};
+constexpr size_t kPagesTurn = kEmptyingOrder.size() - 2;
 
 }  // namespace
 
@@ -50,7 +31,7 @@ Result<> fill(Contents& contents, Nic& nic, Stock& stock, Amount wanted) {
     uint32_t losses = 4 + wanted.pages / 8;
     const auto explain = [](const Error& error, const char* what) {
         if (!is_exhausted(error.code)) return error;
-        return fail(ENOSPC, "the device has no ", what, " left (", error.message, ")")
+        return fail(ENOSPC, "the device has no ", what, " left (", error.cause(), ")")
             .with_fix("stop the process outside verbshare that took the reserved ones");
     };
     while (contents.vars.size() < wanted.vars) {
@@ -71,16 +52,33 @@ Result<> fill(Contents& contents, Nic& nic, Stock& stock, Amount wanted) {
     return {};
 }
 
-void empty(Context& context, const std::function<void(Object)>& reclaim) {
-    const auto free_each = [&](Object type) {
-        for (const uint32_t handle : handles_of(context, type)) {
-            if (context.destroy(type, handle)) reclaim(type);
-        }
-    };
-    // The kernel ignores the firmware's refusal to free a page that a queue uses, and the page
-    // would be lost. If a queue will not go, the kernel's own teardown frees the pages after it.
-    if (destroy_queues(context)) free_each(Object::kUar);
-    free_each(Object::kVar);
+bool Emptying::done() const {
+    return next_type_ == kEmptyingOrder.size() && handles_.empty();
+}
+
+std::optional<Object> Emptying::step(Context& context) {
+    if (handles_.empty()) {
+        if (next_type_ == kPagesTurn) end_sweep();
+        const auto listed = context.list(kEmptyingOrder[next_type_++]);
+        if (listed) handles_.assign(listed->rbegin(), listed->rend());
+        // A list that failed may have hidden a queue.
+        found_ += listed ? listed->size() : 1;
+        return std::nullopt;
+    }
+    const Object type = kEmptyingOrder[next_type_ - 1];
+    const uint32_t handle = handles_.back();
+    handles_.pop_back();
+    if (!context.destroy(type, handle)) return std::nullopt;
+    ++destroyed_;
+    return type;
+}
+
+// The kernel ignores the firmware's refusal to free a page that a queue uses, and the page would be
+// lost. So if a queue will not go, the pages are left to the kernel's own teardown.
+void Emptying::end_sweep() {
+    if (found_ == 0) return;
+    next_type_ = destroyed_ > 0 && ++sweeps_ < kMaxSweeps ? 0 : kPagesTurn + 1;
+    found_ = destroyed_ = 0;
 }
 
 }  // namespace verbshare

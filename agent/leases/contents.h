@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 
 #include "agent/leases/stock.h"
@@ -20,9 +19,23 @@ struct Contents {
 // After a failure the contents are incomplete, and should be emptied.
 Result<> fill(Contents& contents, Nic& nic, Stock& stock, Amount wanted);
 
-// Frees the context's pages and VARs one by one, those that a holder added too, and calls
-// `reclaim` right after each. Dropping the context would free them all at once, which leaves a
-// neighbour far longer to catch them.
-void empty(Context& context, const std::function<void(uverbs::Object)>& reclaim);
+// Empties a context one call of the driver at a time, so that other work can come between. It
+// destroys the queues, and then frees the pages and VARs, those that a holder added too. Dropping
+// the context would free them all at once, which leaves a neighbour far longer to catch them.
+class Emptying {
+public:
+    bool done() const;
+    // Returns the type of the object that it destroyed, if it did.
+    std::optional<uverbs::Object> step(Context& context);
+
+private:
+    void end_sweep();
+
+    size_t next_type_ = 0;
+    std::vector<uint32_t> handles_;  // of the type before that, which are still to go
+    int sweeps_ = 0;
+    size_t found_ = 0;  // in this sweep of the queues
+    size_t destroyed_ = 0;
+};
 
 }  // namespace verbshare

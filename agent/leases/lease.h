@@ -1,19 +1,23 @@
 #pragma once
 
 #include <string>
+#include <variant>
 
 #include "agent/grants/grant.h"
 #include "agent/leases/audit.h"
+#include "base/host/event_loop.h"
 
 namespace verbshare {
 
 // A lease only moves forward, which is why no context reaches a second container.
 enum class LeaseState : uint8_t {
-    kReady,     // pre-created, and never handed out
-    kOpen,      // handed out
-    kDraining,  // emptied and dropped, but an fd or a mapping somewhere keeps the context alive
+    kReady,      // pre-created, and never handed out
+    kOpen,       // handed out
+    kEmptying,   // its last holder has gone, and its pages are on their way back to the stock
+    kLingering,  // emptied and dropped, but an fd or a mapping somewhere keeps the context alive
 };
 
+// Users know the last two as one.
 inline std::string_view name_of(LeaseState state) {
     return state == LeaseState::kReady ? "ready" : state == LeaseState::kOpen ? "open" : "draining";
 }
@@ -22,25 +26,27 @@ inline std::string_view name_of(LeaseState state) {
 struct Lease {
     uint64_t id = 0;
     LeaseState state = LeaseState::kReady;
-    int64_t since_unix_seconds = 0;
-    Claim claim;
+    Clock::time_point since;
+    LeaseRequest request;
     Amount quota;
     Audit audit;
-    Amount owed;  // while it drains, what the stock has yet to get back from it
+
+    bool has_units() const { return state != LeaseState::kLingering; }
+    bool has_finding(std::string_view finding) const {
+        return std::ranges::count(audit.findings, finding) > 0;
+    }
 };
 
 // What is to be kept for leases: the advertised units, and any others that a container still has.
 struct Reservation {
-    Capacity capacity;
+    uint32_t td_units = 0;
+    uint32_t var_units = 0;
+    uint32_t shared_pages = 0;
     UnitSet surplus;
 
-    bool same_as(const Reservation& other) const {
-        return capacity.td_units == other.capacity.td_units &&
-               capacity.var_units == other.capacity.var_units && surplus == other.surplus;
-    }
+    bool operator==(const Reservation&) const = default;
     bool advertises(UnitKey unit) const {
-        return index_of(unit) <
-               (kind_of(unit) == pb::UNIT_KIND_VAR ? capacity.var_units : capacity.td_units);
+        return index_of(unit) < (kind_of(unit) == pb::UNIT_KIND_VAR ? var_units : td_units);
     }
 };
 
@@ -51,13 +57,31 @@ struct LeaseReport {
     Amount held;
     Amount wanted;
     uint32_t wanted_shared_pages = 0;  // a part of wanted.pages
+    Amount owed;                       // by leases that have only just ended
+    Clock::time_point next_audit = Clock::time_point::max();
 };
 
 // What a holder gets for one device.
-struct Handout {
+struct OpenedLease {
+    uint64_t id = 0;
     ContextPtr context;
     std::shared_ptr<Fd> table;
-    bool fresh = false;  // nobody had it before
 };
+
+// How one device's part of a request ends.
+struct Done {
+    std::optional<OpenedLease> lease;  // after an open
+};
+// It runs again when the device's books have changed in its favour.
+struct MustWait {
+    Error why;  // for when its time runs out
+    Clock::time_point retry_at = Clock::time_point::max();
+    bool for_agent = false;  // only for the agent's own work, which its timeout does not cover
+};
+using Outcome = std::variant<Done, MustWait, Error>;
+
+inline bool is_done(const Outcome& outcome) {
+    return std::holds_alternative<Done>(outcome);
+}
 
 }  // namespace verbshare

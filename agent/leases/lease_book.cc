@@ -1,25 +1,22 @@
 #include "agent/leases/lease_book.h"
 
 #include <algorithm>
-#include <chrono>
-#include <ctime>
 #include <map>
+
+#include "agent/grants/holds.h"
 
 namespace verbshare {
 namespace {
 
+using namespace std::chrono_literals;
+
 // How long the kernel may take to free the pages of a context whose holders have all ended.
-constexpr std::chrono::seconds kTeardown{5};
-
-void enter(Lease& lease, LeaseState state) {
-    lease.state = state;
-    lease.since_unix_seconds = std::time(nullptr);
-    lease.audit = {};
-}
-
-bool occupies(const Lease& lease, const UnitSet& units) {
-    return lease.state != LeaseState::kDraining && overlap(lease.claim.units, units);
-}
+constexpr Clock::duration kTeardown = 5s;
+constexpr Clock::duration kAuditPeriod = 5s;
+// While a lease is younger than that, its program is still taking pages.
+constexpr Clock::duration kYoungAuditPeriod = 250ms;
+// How much of an earlier lease's drain a request does by itself. That is all of a small one.
+constexpr int kDrainStepsPerRequest = 64;
 
 template <size_t Size>
 std::array<char, Size> terminated(const std::string& text) {
@@ -30,20 +27,43 @@ std::array<char, Size> terminated(const std::string& text) {
 
 }  // namespace
 
-void LeaseBook::recover(const std::vector<GrantPtr>& grants) {
-    std::map<uint64_t, std::vector<GrantPtr>> held;
-    for (const GrantPtr& grant : claim_on(label_.address, grants).grants) {
-        for (const uint64_t id : held_leases(*grant, label_.address)) {
+void LeaseBook::Entry::enter(LeaseState next) {
+    state = next;
+    since = Clock::now();
+    audit = {};
+    schedule_audit();
+}
+
+// At a multiple of the period, so that one job audits all the leases.
+void LeaseBook::Entry::schedule_audit() {
+    const Clock::time_point now = Clock::now();
+    const Clock::duration period = now - since < kAuditPeriod ? kYoungAuditPeriod : kAuditPeriod;
+    next_audit = now + period - now.time_since_epoch() % period;
+}
+
+void LeaseBook::recover(Grants grants) {
+    unrecovered_ = std::move(grants);
+    std::ignore = finish_recovery();
+}
+
+Result<> LeaseBook::finish_recovery() {
+    std::map<uint64_t, Grants> held;
+    for (const GrantPtr& grant : request_on(address(), unrecovered_).grants) {
+        const auto ids = held_leases(*grant, address());
+        if (!ids) return ids.error().with_fix("check the node's security policy");
+        for (const uint64_t id : *ids) {
             held[id].push_back(grant);
         }
     }
+    unrecovered_.clear();
     for (const auto& [id, holders_grants] : held) {
         Entry& lease = leases_.emplace_back();
         lease.id = id;
-        lease.claim = claim_on(label_.address, holders_grants);
-        enter(lease, LeaseState::kOpen);
+        lease.request = request_on(address(), holders_grants);
+        lease.enter(LeaseState::kOpen);
         lease.audit.findings = {kAwaitingHandBack};
     }
+    return {};
 }
 
 void LeaseBook::open_stock(ContextPtr context, const DeviceLimits& limits) {
@@ -58,6 +78,7 @@ void LeaseBook::close_stock() {
 
 void LeaseBook::forget_all() {
     leases_.clear();
+    unrecovered_.clear();
     stock_.reset();
 }
 
@@ -66,82 +87,160 @@ void LeaseBook::reserve(Reservation reservation) {
     refill(wanted());
 }
 
-Result<> LeaseBook::prepare(const Claim& claim) {
-    drain_abandoned(claim.units);
-    // The kubelet starts a container once for each resource, and may link them only the first time.
-    for (const Entry& lease : leases_) {
-        if (occupies(lease, claim.units) &&
-            std::ranges::includes(lease.claim.grants, claim.grants)) {
-            return {};
+Outcome LeaseBook::drain_abandoned(const UnitSet& units) {
+    if (auto recovered = finish_recovery(); !recovered) return recovered.error();
+    int steps = 0;
+    for (auto next = leases_.begin(); next != leases_.end();) {
+        Entry& lease = *next++;
+        if (!lease.occupies(units) || !is_abandoned(lease)) continue;
+        if (lease.state == LeaseState::kReady) {
+            drop_ready(lease);
+            continue;
         }
+        drain(lease, [&steps] { return ++steps >= kDrainStepsPerRequest; });
+        if (lease.has_units())
+            return MustWait{.why = fail(EBUSY, "an earlier lease is still draining"),
+                            .for_agent = true};
     }
-    auto lease = make_ready(claim);
-    if (!lease) return lease.error();
-    return {};
+    return Done{};
 }
 
-void LeaseBook::release(const GrantPtr& grant) {
-    for (Entry& lease : leases_) {
-        if (lease.state == LeaseState::kReady &&
-            std::ranges::count(lease.claim.grants, grant) > 0) {
-            drain(lease);
-        }
-    }
+bool LeaseBook::covers(const LeaseRequest& request) const {
+    return std::ranges::any_of(leases_, [&](const Entry& lease) {
+        return lease.has_units() && std::ranges::includes(lease.request.grants, request.grants);
+    });
 }
 
-Result<Handout> LeaseBook::open(const Claim& claim, const std::vector<Credential>& credentials,
-                                bool may_create) {
-    // An opener has no lease through these fds. An agent that died before it answered left a hold.
-    give_up_holds(credentials, label_.address);
-    drain_abandoned(claim.units);
-    auto found = find_open(claim);
-    if (!found) return found.error();
-    const bool fresh = *found == nullptr;
-    if (fresh) {
-        if (!may_create) {
-            return fail(ESTALE,
-                        "this container's units have gone to a later pod, or its run has "
-                        "ended")
-                .with_fix("recreate the pod");
-        }
-        found = make_ready(claim);
-        if (!found) return found.error();
-        if (auto published = publish(**found); !published) {
-            drain(**found);
-            return published.error();
+// Grows the largest ready lease within the request, so that a container's grants share one context.
+Outcome LeaseBook::make_ready(const LeaseRequest& request) {
+    Entry* lease = nullptr;
+    std::vector<Entry*> in_the_way;
+    for (Entry& other : leases_) {
+        if (!other.occupies(request.units)) continue;
+        if (other.state != LeaseState::kReady) return why_not_free(other, request);
+        in_the_way.push_back(&other);
+        if (std::ranges::includes(request.units, other.request.units) &&
+            (lease == nullptr || other.request.units.size() > lease->request.units.size())) {
+            lease = &other;
         }
     }
-    Entry& lease = **found;
-    for (const Credential& credential : credentials) {
-        if (credential.grant->share_on(label_.address) == nullptr) continue;
-        if (auto held = place_hold(credential, label_.address, lease.id); !held)
-            return held.error();
+    for (Entry* other : in_the_way) {
+        if (other != lease) drop_ready(*other);
     }
-    return Handout{lease.contents.context, lease.table, fresh};
+    if (is_short()) refill(wanted());
+    if (!stock_) {
+        return MustWait{
+            fail(EBUSY, "the agent has not opened the device").with_fix("see verbsharectl doctor")};
+    }
+
+    if (lease == nullptr) {
+        if (Outcome allowed = check_lingering(request); !is_done(allowed)) return allowed;
+        lease = &leases_.emplace_back();
+        lease->id = new_lease_id();
+        lease->enter(LeaseState::kReady);
+    }
+    lease->request = request;
+    const auto filled = fill(lease->contents, nic_, *stock_, quota_for(request.units));
+    if (filled) return Done{};
+    drop_ready(*lease);
+    const bool pages_may_return = std::ranges::any_of(
+        leases_, [](const Entry& other) { return other.state > LeaseState::kOpen; });
+    if (filled.code() != ENOSPC || !pages_may_return) return filled.error();
+    return MustWait{fail(EBUSY, "a process still maps the pages of an earlier lease")
+                        .with_fix("end it (see the draining lease in verbsharectl status)")};
 }
 
-Result<> LeaseBook::hand_back(const Claim& claim, const ContextPtr& context,
-                              const wire::Table& table, int table_fd) {
-    const wire::TableHeader& header = table.header();
+// A container that keeps its closed leases alive must not also take the pages of other units.
+Outcome LeaseBook::check_lingering(const LeaseRequest& request) const {
+    const auto alive = std::ranges::count_if(leases_, [&](const Entry& old) {
+        return old.state == LeaseState::kLingering && old.request.grants == request.grants &&
+               !old.has_ended();
+    });
+    if (alive == 0 || (alive < kMaxLingering && !is_short())) return Done{};
+    return MustWait{fail(EBUSY, "this container keeps ", alive, " of its closed leases alive",
+                         is_short() ? ", and the device has no pages to spare" : "")
+                        .with_fix("close their fds and unmap their pages")};
+}
+
+Outcome LeaseBook::why_not_free(const Entry& lease, const LeaseRequest& request) const {
+    const Grants& theirs = lease.request.grants;
+    if (theirs == request.grants) {
+        return MustWait{
+            fail(EBUSY,
+                 "the agent restarted, and no process of this container has handed the lease back")
+                .with_fix("end those that have it open, or restart the container")};
+    }
+    if (std::ranges::find_first_of(theirs, request.grants) != theirs.end()) {
+        return fail(EBUSY, "the lease is open with another set of grants")
+            .with_fix("every process of a container must see the same grant directories");
+    }
+    return MustWait{fail(EBUSY, "another container still holds these units on ", address())
+                        .with_fix("it must end first (see verbsharectl status)")};
+}
+
+Result<OpenedLease> LeaseBook::hand_out(const LeaseRequest& request) {
+    Entry& lease = *std::ranges::find_if(
+        leases_, [&](const Entry& entry) { return entry.occupies(request.units); });
+    const Contents& contents = lease.contents;
+    // This is also the last check that the device was not reset while the lease was waiting.
+    auto witness = contents.context->witness();
+    auto table =
+        !witness ? witness.error()
+                 : wire::create_table({.lease_id = lease.id,
+                                       .pd_handle = contents.pd.handle,
+                                       .pd_number = contents.pd.number,
+                                       .td_units = count_of(request.units, pb::UNIT_KIND_TD),
+                                       .numa_node = label_.numa_node,
+                                       .shared_page = contents.shared_page.value_or(wire::Page{}),
+                                       .address = terminated<64>(label_.address),
+                                       .name = terminated<64>(label_.name),
+                                       .node = terminated<32>(label_.node)},
+                                      contents.pages, contents.vars);
+    if (!table) {
+        drop_ready(lease);
+        return table.error();
+    }
+    lease.has_ended = std::move(*witness);
+    lease.table = std::make_shared<Fd>(std::move(*table));
+    lease.enter(LeaseState::kOpen);
+    return OpenedLease{lease.id, contents.context, lease.table};
+}
+
+Result<std::optional<OpenedLease>> LeaseBook::find_open(const LeaseRequest& request) {
     const auto lease = std::ranges::find_if(leases_, [&](const Entry& entry) {
-        return entry.state == LeaseState::kOpen && entry.id == header.lease_id &&
-               entry.claim.grants == claim.grants;
+        return entry.state == LeaseState::kOpen && entry.contents.context &&
+               entry.request.grants == request.grants;
+    });
+    if (lease == leases_.end()) return std::nullopt;
+    const auto has_pd = has_its_pd(lease->contents);
+    if (has_pd.code() == EIO) {
+        leases_.erase(lease);
+        return std::nullopt;
+    }
+    if (!has_pd) return has_pd.error();
+    if (!*has_pd) {
+        return fail(EBUSY, "a process of this container destroyed the lease's PD")
+            .with_fix(
+                "end every process that has the lease open, and the next open gets a fresh one");
+    }
+    return OpenedLease{lease->id, lease->contents.context, lease->table};
+}
+
+Result<> LeaseBook::take_back(const LeaseRequest& request, uint64_t id, Contents contents,
+                              int table_fd) {
+    if (auto recovered = finish_recovery(); !recovered) return recovered;
+    const auto lease = std::ranges::find_if(leases_, [&](const Entry& entry) {
+        return entry.state == LeaseState::kOpen && entry.id == id &&
+               entry.request.grants == request.grants;
     });
     if (lease == leases_.end())
         return fail(ESTALE, "these grants do not hold that lease").with_fix("open it anew");
-
-    // A holder can forge a table, but only its own container is ever given it.
-    Contents contents{.context = context,
-                      .pd = {header.pd_handle, header.pd_number},
-                      .shared_page = header.shared_page,
-                      .pages = {table.pages().begin(), table.pages().end()},
-                      .vars = {table.vars().begin(), table.vars().end()}};
-    auto has_pd = has_its_pd(contents);
+    const auto has_pd = has_its_pd(contents);
     if (!has_pd) return has_pd.error();
     if (!*has_pd) return fail(EINVAL, "that context does not have the lease's PD");
     if (lease->contents.context) return {};  // a sibling was first
 
-    auto witness = context->witness();
+    auto witness = contents.context->witness();
     if (!witness) return witness.error();
     // A description of its own, because the pod's could carry locks that must end with the pod.
     auto own_table = open_file(Text<31>("/proc/self/fd/", table_fd).c_str(), O_RDONLY | O_NONBLOCK);
@@ -153,194 +252,100 @@ Result<> LeaseBook::hand_back(const Claim& claim, const ContextPtr& context,
     return {};
 }
 
-void LeaseBook::settle() {
-    for (Entry& lease : leases_) {
-        if (lease.state == LeaseState::kOpen && !has_holder(lease)) drain(lease);
+void LeaseBook::settle(const Interrupt& interrupt) {
+    std::ignore = finish_recovery();
+    bool interrupted = false;
+    for (auto next = leases_.begin(); next != leases_.end();) {
+        Entry& lease = *next++;
+        if (!is_abandoned(lease)) continue;
+        if (lease.state == LeaseState::kReady) {
+            drop_ready(lease);
+            continue;
+        }
+        interrupted ? begin_drain(lease) : drain(lease, interrupt);
+        interrupted = lease.has_units();
     }
     // Before the refill, so that no lease is forgotten while its pages are still to be fetched.
-    forget_ended();
+    leases_.remove_if([](const Entry& lease) { return !lease.has_units() && lease.has_ended(); });
     refill(wanted());
 }
 
-void LeaseBook::audit_open_leases() {
-    leases_.remove_if([this](Entry& lease) {
-        if (lease.state != LeaseState::kOpen || !lease.contents.context) return false;
-        auto result = audit(lease.contents, lease.table->get(), quota_for(lease.claim.units));
-        if (result) lease.audit = std::move(*result);
-        return result.code() == EIO;
-    });
-}
-
-bool LeaseBook::has_holder(const Entry& lease) const {
-    return std::ranges::any_of(lease.claim.grants, [&](const GrantPtr& grant) {
-        return is_held(*grant, label_.address, lease.id);
-    });
-}
-
-void LeaseBook::drain_abandoned(const UnitSet& units) {
-    for (Entry& lease : leases_) {
-        if (lease.state == LeaseState::kOpen && occupies(lease, units) && !has_holder(lease)) {
-            drain(lease);
-        }
+void LeaseBook::audit_leases(Clock::time_point due_by, const Interrupt& interrupt) {
+    for (auto next = leases_.begin(); next != leases_.end();) {
+        const auto lease = next++;
+        if (lease->state != LeaseState::kOpen || lease->next_audit > due_by) continue;
+        lease->schedule_audit();
+        if (!lease->contents.context) continue;
+        auto result = audit(lease->contents, lease->table->get(), quota_for(lease->request.units));
+        if (result) lease->audit = std::move(*result);
+        if (result.code() == EIO) leases_.erase(lease);
+        if (interrupt()) return;
     }
 }
 
-void LeaseBook::forget_ended() {
-    leases_.remove_if([](const Entry& lease) {
-        return lease.state == LeaseState::kDraining && (!lease.has_ended || lease.has_ended());
-    });
+bool LeaseBook::is_abandoned(const Entry& lease) const {
+    const Grants& grants = lease.request.grants;
+    if (lease.state == LeaseState::kReady) {
+        return std::ranges::any_of(
+            grants, [](const GrantPtr& grant) { return grant->over || grant->idle; });
+    }
+    if (lease.state != LeaseState::kOpen) return lease.state == LeaseState::kEmptying;
+    return std::ranges::none_of(
+        grants, [&](const GrantPtr& grant) { return is_held(*grant, address(), lease.id); });
 }
 
-void LeaseBook::drain(Entry& lease) {
-    const bool was_open = lease.state == LeaseState::kOpen;
-    const Amount missing_before = was_open ? shortfall() : Amount{};
+void LeaseBook::begin_drain(Entry& lease) {
+    if (lease.state == LeaseState::kEmptying) return;
+    lease.missing_before = shortfall();
     // A lease that was never handed back has no witness. Only the stock shows when it has gone.
-    if (was_open && !lease.has_ended) {
-        lease.has_ended = [this, deadline = std::chrono::steady_clock::now() + kTeardown] {
-            return !is_short() || std::chrono::steady_clock::now() >= deadline;
+    if (lease.state == LeaseState::kOpen && !lease.has_ended) {
+        lease.has_ended = [this, deadline = Clock::now() + kTeardown] {
+            return !is_short() || Clock::now() >= deadline;
         };
     }
-    enter(lease, LeaseState::kDraining);
-    const Amount goal = wanted();
-    if (lease.contents.context && stock_) {
-        empty(*lease.contents.context, [&](uverbs::Object freed) {
-            if (!stock_) return;
-            Amount next = stock_->held();
-            if (freed == uverbs::Object::kUar && next.pages < goal.pages) ++next.pages;
-            if (freed == uverbs::Object::kVar && next.vars < goal.vars) ++next.vars;
-            refill(next);
-        });
+    lease.enter(LeaseState::kEmptying);
+}
+
+void LeaseBook::drain(Entry& lease, const Interrupt& interrupt) {
+    begin_drain(lease);
+    const Amount goal = wanted(&lease);
+    while (lease.contents.context && stock_ && !lease.emptying.done()) {
+        const auto freed = lease.emptying.step(*lease.contents.context);
+        // The stock takes each page at once, before a neighbour can.
+        const Amount held = stock_->held();
+        if (freed == uverbs::Object::kUar && held.pages < goal.pages) refill(held.plus({1, 0}));
+        if (freed == uverbs::Object::kVar && held.vars < goal.vars) refill(held.plus({0, 1}));
+        if (interrupt()) return;
     }
-    if (was_open && lease.contents.context) {
+    if (lease.has_ended && lease.contents.context) {
         // The witness fires early in the context's teardown.
         lease.has_ended = [closed = nic_.discard(std::move(lease.contents.context)),
                            ended = std::move(lease.has_ended)] { return closed() && ended(); };
     }
     lease.contents = {};
     lease.table.reset();
+    lease.enter(LeaseState::kLingering);
     refill(goal);
-    if (was_open) lease.owed = shortfall().beyond(missing_before);
+    lease.owed = shortfall().beyond(lease.missing_before);
+}
+
+// No pod has seen it, so it has no queues, and nothing keeps it alive.
+void LeaseBook::drop_ready(Entry& lease) {
+    drain(lease, [] { return false; });
+    leases_.erase(
+        std::ranges::find_if(leases_, [&](const Entry& entry) { return &entry == &lease; }));
 }
 
 void LeaseBook::refill(Amount amount) {
-    if (!stock_ || stock_->adjust(amount)) return;
+    if (!stock_) return;
+    // What a drain has brought back so far is more than is wanted yet, and must stay.
+    if (std::ranges::count(leases_, LeaseState::kEmptying, &Lease::state) > 0)
+        amount = amount.plus(stock_->held().beyond(amount));
+    if (stock_->adjust(amount)) return;
     // One failed command must not give the reserved pages away: the next refill tries again. If
     // there is nothing to keep, the report shows that the stock has gone, and the device is opened
     // again.
     if (stock_->held().pages == 0 || stock_->was_reset()) stock_.reset();
-}
-
-// Grows the largest ready lease within the claim, so that a container's grants share one context.
-Result<LeaseBook::Entry*> LeaseBook::make_ready(const Claim& claim) {
-    Entry* lease = nullptr;
-    for (Entry& other : leases_) {
-        if (!occupies(other, claim.units)) continue;
-        if (other.state == LeaseState::kOpen) return why_not_free(other, claim);
-        if (std::ranges::includes(claim.units, other.claim.units) &&
-            (lease == nullptr || other.claim.units.size() > lease->claim.units.size())) {
-            lease = &other;
-        }
-    }
-    for (Entry& other : leases_) {
-        if (&other != lease && occupies(other, claim.units)) drain(other);
-    }
-    if (is_short()) refill(wanted());
-    if (!stock_)
-        return fail(EAGAIN, "the agent has not opened the device")
-            .with_fix("see verbsharectl doctor");
-
-    const bool pages_may_return = std::ranges::any_of(leases_, [](const Entry& other) {
-        return other.state == LeaseState::kDraining && other.has_ended;
-    });
-    if (lease == nullptr) {
-        if (auto allowed = check_lingering(claim); !allowed) return allowed.error();
-        lease = &leases_.emplace_back();
-        lease->id = new_lease_id();
-        enter(*lease, LeaseState::kReady);
-    }
-    lease->claim = claim;
-    auto filled = fill(lease->contents, nic_, *stock_, quota_for(claim.units));
-    if (filled) return lease;
-    drain(*lease);
-    if (filled.code() == ENOSPC && pages_may_return) {
-        return fail(EAGAIN, "a process still maps the pages of an earlier lease")
-            .with_fix(
-                "end it (see the "
-                "draining lease in verbsharectl status)");
-    }
-    return filled.error();
-}
-
-// A container that keeps its closed leases alive must not also take the pages of other units.
-Result<> LeaseBook::check_lingering(const Claim& claim) const {
-    const auto alive = std::ranges::count_if(leases_, [&](const Entry& old) {
-        return old.state == LeaseState::kDraining && old.claim.grants == claim.grants &&
-               old.has_ended && !old.has_ended();
-    });
-    if (alive == 0 || (alive < kMaxLingering && !is_short())) return {};
-    return fail(EAGAIN, "this container keeps ", alive, " of its closed leases alive",
-                is_short() ? ", and the device has no pages to spare" : "")
-        .with_fix("close their fds and unmap their pages");
-}
-
-Result<> LeaseBook::publish(Entry& lease) {
-    const Contents& contents = lease.contents;
-    // This is also the last check that the device was not reset while the lease was waiting.
-    auto witness = contents.context->witness();
-    if (!witness) return witness.error();
-    auto table = wire::create_table({.lease_id = lease.id,
-                                     .pd_handle = contents.pd.handle,
-                                     .pd_number = contents.pd.number,
-                                     .td_units = count_of(lease.claim.units, pb::UNIT_KIND_TD),
-                                     .numa_node = label_.numa_node,
-                                     .shared_page = contents.shared_page.value_or(wire::Page{}),
-                                     .address = terminated<64>(label_.address),
-                                     .name = terminated<64>(label_.name),
-                                     .node = terminated<32>(label_.node)},
-                                    contents.pages, contents.vars);
-    if (!table) return table.error();
-    lease.has_ended = std::move(*witness);
-    lease.table = std::make_shared<Fd>(std::move(*table));
-    enter(lease, LeaseState::kOpen);
-    return {};
-}
-
-// The container's own live lease, or null.
-Result<LeaseBook::Entry*> LeaseBook::find_open(const Claim& claim) {
-    const auto lease = std::ranges::find_if(leases_, [&](const Entry& entry) {
-        return entry.state == LeaseState::kOpen && entry.contents.context &&
-               entry.claim.grants == claim.grants;
-    });
-    if (lease == leases_.end()) return nullptr;
-    auto has_pd = has_its_pd(lease->contents);
-    if (!has_pd) {
-        leases_.erase(lease);
-        return nullptr;
-    }
-    if (!*has_pd) {
-        return fail(EBUSY, "a process of this container destroyed the lease's PD")
-            .with_fix(
-                "end every "
-                "process that has the lease open, and the next open gets a fresh one");
-    }
-    return &*lease;
-}
-
-Error LeaseBook::why_not_free(const Entry& lease, const Claim& claim) const {
-    if (lease.claim.grants == claim.grants) {
-        return fail(EAGAIN,
-                    "the agent restarted, and no process of this container has handed the "
-                    "lease back")
-            .with_fix("end those that have it open, or restart the container");
-    }
-    if (std::ranges::find_first_of(lease.claim.grants, claim.grants) != lease.claim.grants.end()) {
-        return fail(EBUSY, "the lease is open with another set of grants")
-            .with_fix(
-                "every process of a "
-                "container must see the same grant directories");
-    }
-    return fail(EAGAIN, "another container still holds these units on ", label_.address)
-        .with_fix("it must end first (see verbsharectl status)");
 }
 
 }  // namespace verbshare

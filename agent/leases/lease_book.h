@@ -3,7 +3,6 @@
 #include <list>
 #include <optional>
 
-#include "agent/grants/holds.h"
 #include "agent/leases/lease.h"
 
 namespace verbshare {
@@ -16,23 +15,25 @@ struct DeviceLabel {
     int numa_node = -1;
 };
 
-// The stock and the leases of one device, on that device's thread. A unit backs one lease at a
-// time.
-//
-// EAGAIN from any call means that the units are not free yet: try again shortly.
+// The stock and the leases of one device, on that device's worker. A unit backs one lease at a
+// time. lease_service.cc puts these steps together.
 class LeaseBook {
 public:
     // How many drained contexts one container may keep alive.
     static constexpr int kMaxLingering = 16;
+    // Asked between the driver's calls. Work that it interrupts goes on at the next settle().
+    using Interrupt = std::function<bool()>;
 
     LeaseBook(Nic& nic, DeviceLabel label) : nic_(nic), label_(std::move(label)) {}
     LeaseBook(const LeaseBook&) = delete;
 
+    const std::string& address() const { return label_.address; }
     void relabel(DeviceLabel label) { label_ = std::move(label); }
 
     // Finds the leases that an earlier agent handed out. Until a holder hands one back, all that is
-    // known is that its pages must not be reserved again.
-    void recover(const std::vector<GrantPtr>& grants);
+    // known is that its pages must not be reserved again. If the holds cannot be read, later calls
+    // try again, and no lease is made meanwhile.
+    void recover(Grants grants);
 
     void open_stock(ContextPtr context, const DeviceLimits& limits);
     // Ready leases go with it. Open ones go on, and no new one is made.
@@ -41,51 +42,65 @@ public:
     void forget_all();
     void reserve(Reservation reservation);
 
-    // Pre-creates the lease of a container that is starting.
-    Result<> prepare(const Claim& claim);
-    // Drops the ready lease of a container that will not start.
-    void release(const GrantPtr& grant);
-    // Makes the presenter a holder. Unless `may_create`, it can only join a lease that is open.
-    Result<Handout> open(const Claim& claim, const std::vector<Credential>& credentials,
-                         bool may_create);
-    // `table_fd` is a pod's, and is not kept.
-    Result<> hand_back(const Claim& claim, const ContextPtr& context, const wire::Table& table,
-                       int table_fd);
+    // Drains the leases on these units that nobody holds or will open. A large one must be waited
+    // for.
+    Outcome drain_abandoned(const UnitSet& units);
+    // Whether a ready or open lease has all of these grants.
+    bool covers(const LeaseRequest& request) const;
+    // Makes a ready lease of exactly these grants.
+    Outcome make_ready(const LeaseRequest& request);
+    // Opens the lease that make_ready() has just made.
+    Result<OpenedLease> hand_out(const LeaseRequest& request);
+    // The container's own open lease, if it has one that works.
+    Result<std::optional<OpenedLease>> find_open(const LeaseRequest& request);
+    // Gives a recovered lease its contents. `table_fd` is a pod's, and is not kept.
+    Result<> take_back(const LeaseRequest& request, uint64_t id, Contents contents, int table_fd);
 
-    // Drains the leases that have no holder, forgets the drained, and refills the stock.
-    void settle();
-    void audit_open_leases();
+    // Drains the abandoned leases, forgets those that have ended, and refills the stock.
+    void settle(const Interrupt& interrupt);
+    void audit_leases(Clock::time_point due_by, const Interrupt& interrupt);
 
     LeaseReport report() const;
 
 private:
     struct Entry : Lease {
-        Contents contents;  // with no context while it awaits its hand-back, and once drained
+        Contents contents;  // with no context while it awaits its hand-back, and once emptied
         std::shared_ptr<Fd> table;
-        Context::Witness has_ended;
+        Context::Witness has_ended;  // once it has been open
+        Clock::time_point next_audit;
+        Emptying emptying;
+        Amount missing_before;  // from the stock, when it began to drain
+        Amount owed;            // what the stock did not get back from it
+
+        void enter(LeaseState next);
+        void schedule_audit();
+        bool occupies(const UnitSet& units) const {
+            return has_units() && overlap(request.units, units);
+        }
     };
 
-    Amount quota_for(const UnitSet& units) const;
-    uint32_t wanted_shared_pages() const;
-    Amount wanted() const;
-    Amount shortfall() const;
-    bool is_short() const { return shortfall() != Amount{}; }
-    bool has_holder(const Entry& lease) const;
-    void drain_abandoned(const UnitSet& units);
-    void forget_ended();
-    void drain(Entry& lease);
+    Result<> finish_recovery();
+    bool is_abandoned(const Entry& lease) const;
+    void begin_drain(Entry& lease);
+    void drain(Entry& lease, const Interrupt& interrupt);
+    void drop_ready(Entry& lease);
     void refill(Amount amount);
-    Result<Entry*> make_ready(const Claim& claim);
-    Result<> check_lingering(const Claim& claim) const;
-    Result<> publish(Entry& lease);
-    Result<Entry*> find_open(const Claim& claim);
-    Error why_not_free(const Entry& lease, const Claim& claim) const;
+    Outcome check_lingering(const LeaseRequest& request) const;
+    Outcome why_not_free(const Entry& lease, const LeaseRequest& request) const;
+
+    Amount quota_for(const UnitSet& units) const;
+    uint32_t wanted_shared_pages(const Entry* gone = nullptr) const;
+    // What the stock should hold, now or once `gone` has given its units back.
+    Amount wanted(const Entry* gone = nullptr) const;
+    Amount shortfall() const { return stock_ ? wanted().beyond(stock_->held()) : Amount{}; }
+    bool is_short() const { return shortfall() != Amount{}; }
 
     Nic& nic_;
     DeviceLabel label_;
     Reservation reservation_;
     std::optional<Stock> stock_;
     bool blueflame_ = true;
+    Grants unrecovered_;
     std::list<Entry> leases_;
 };
 

@@ -7,10 +7,16 @@
 namespace verbshare {
 
 LeaseReport LeaseBook::report() const {
+    // How long a shortage is put down to a lease whose pages are on their way back.
+    constexpr std::chrono::seconds kDrainGrace{10};
+    const Clock::time_point now = Clock::now();
     LeaseReport report{.stocked = stock_.has_value()};
     report.leases.reserve(leases_.size());
-    for (const Lease& lease : leases_) {
-        report.leases.emplace_back(lease).quota = quota_for(lease.claim.units);
+    for (const Entry& lease : leases_) {
+        report.leases.emplace_back(lease).quota = quota_for(lease.request.units);
+        if (now - lease.since < kDrainGrace) report.owed = report.owed.plus(lease.owed);
+        if (lease.state == LeaseState::kOpen)
+            report.next_audit = std::min(report.next_audit, lease.next_audit);
     }
     if (stock_) {
         report.held = stock_->held();
@@ -25,34 +31,28 @@ Amount LeaseBook::quota_for(const UnitSet& units) const {
     return {count_of(units, pb::UNIT_KIND_TD) + (blueflame_ ? vars : 0), vars};
 }
 
-uint32_t LeaseBook::wanted_shared_pages() const {
-    const size_t all = reservation_.capacity.shared_pages +
-                       std::min<size_t>(reservation_.surplus.size(), kMaxSharedPages);
+uint32_t LeaseBook::wanted_shared_pages(const Entry* gone) const {
+    const size_t all =
+        reservation_.shared_pages + std::min<size_t>(reservation_.surplus.size(), kMaxSharedPages);
     const size_t leased = std::ranges::count_if(
-        leases_, [](const Lease& lease) { return lease.state != LeaseState::kDraining; });
+        leases_, [gone](const Entry& lease) { return lease.has_units() && &lease != gone; });
     return all - std::min(all, leased);
 }
 
-Amount LeaseBook::wanted() const {
-    const Capacity& capacity = reservation_.capacity;
+Amount LeaseBook::wanted(const Entry* gone) const {
     UnitSet leased;
-    for (const Lease& lease : leases_) {
-        if (lease.state == LeaseState::kDraining) continue;
-        leased.insert(leased.end(), lease.claim.units.begin(), lease.claim.units.end());
+    for (const Entry& lease : leases_) {
+        if (!lease.has_units() || &lease == gone) continue;
+        leased.insert(leased.end(), lease.request.units.begin(), lease.request.units.end());
     }
     std::erase_if(leased, [this](UnitKey unit) {
         return !reservation_.advertises(unit) &&
                !std::ranges::binary_search(reservation_.surplus, unit);
     });
-    const Amount taken = quota_for(as_set(std::move(leased)));
-    const Amount surplus = quota_for(reservation_.surplus);
-    const uint32_t pages = capacity.td_units + (blueflame_ ? capacity.var_units : 0);
-    return {pages + surplus.pages - taken.pages + wanted_shared_pages(),
-            capacity.var_units + surplus.vars - taken.vars};
-}
-
-Amount LeaseBook::shortfall() const {
-    return stock_ ? wanted().beyond(stock_->held()) : Amount{};
+    const uint32_t vars = reservation_.var_units;
+    const Amount all{reservation_.td_units + (blueflame_ ? vars : 0) + wanted_shared_pages(gone),
+                     vars};
+    return all.plus(quota_for(reservation_.surplus)).beyond(quota_for(as_set(std::move(leased))));
 }
 
 }  // namespace verbshare

@@ -14,6 +14,7 @@ struct Amount {
     uint32_t pages = 0;
     uint32_t vars = 0;
 
+    Amount plus(Amount other) const { return {pages + other.pages, vars + other.vars}; }
     // What is left of this after taking `other`, or as much of it as there is.
     Amount beyond(Amount other) const {
         return {pages - std::min(pages, other.pages), vars - std::min(vars, other.vars)};

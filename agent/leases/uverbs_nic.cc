@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include "agent/worker.h"
 #include "uverbs/capabilities.h"
 
 namespace verbshare {
@@ -80,7 +81,8 @@ Result<ContextPtr> UverbsNic::create_context() {
 
 Context::Witness UverbsNic::discard(ContextPtr context) {
     const auto closed = std::make_shared<std::atomic<bool>>(false);
-    closer_.post([context = std::move(context), closed]() mutable {
+    // A Worker of its own, so that a slow close holds up no other.
+    Worker(Worker::Kind::kBackground).post([context = std::move(context), closed]() mutable {
         context.reset();
         *closed = true;
     });
@@ -98,7 +100,7 @@ Result<ContextPtr> UverbsNic::create_context_at(const Path& node) {
     auto made = uverbs::create_devx_context(fd->get());
     ++*progress_;
     if (made.code() == EINVAL || made.code() == EOPNOTSUPP || made.code() == EPROTONOSUPPORT) {
-        return fail(EOPNOTSUPP, "no DEVX context (", made.error().message, ")")
+        return fail(EOPNOTSUPP, "no DEVX context (", made.error().cause(), ")")
             .with_fix("it needs Linux 5.9 or later, and UCTX_EN=1 in the firmware (mlxconfig)");
     }
     if (!made) return made.error().within(node);

@@ -4,7 +4,6 @@
 
 #include "agent/discovery/capacity.h"
 #include "agent/leases/nic.h"
-#include "agent/strand.h"
 #include "base/host/files.h"
 
 namespace verbshare {
@@ -36,7 +35,6 @@ private:
     Result<ContextPtr> create_context_at(const Path& node);
 
     Path node_;
-    Strand closer_;
     std::shared_ptr<std::atomic<uint64_t>> progress_ = std::make_shared<std::atomic<uint64_t>>();
 };
 

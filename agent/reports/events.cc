@@ -1,55 +1,49 @@
 #include "agent/reports/events.h"
 
-#include <algorithm>
-
-#include "agent/reports/status.h"
 #include "base/host/log.h"
 
 namespace verbshare {
 namespace {
 
-std::string pod_of(const std::vector<GrantPtr>& grants, const GrantBook& book) {
-    const pb::Container* owner = book.owner(grants);
+std::string pod_of(const Grants& grants) {
+    const pb::Container* owner = owner_of(grants);
     return owner != nullptr ? owner->namespace_() + "/" + owner->pod() + "/" + owner->name() : "";
-}
-
-const Lease* find(const LeaseReport& report, uint64_t id) {
-    const auto found = std::ranges::find(report.leases, id, &Lease::id);
-    return found != report.leases.end() ? &*found : nullptr;
-}
-
-bool has_finding(const Lease* lease, std::string_view finding) {
-    return lease != nullptr && std::ranges::count(lease->audit.findings, finding) > 0;
 }
 
 }  // namespace
 
-void log_lease_changes(const Device& device, const LeaseReport& before, const GrantBook& grants) {
+void log_lease_changes(const std::string& address, const LeaseReport& before,
+                       const LeaseReport& now) {
     const auto say = [&](auto level, const std::string& event, const Lease& lease,
                          std::string_view finding = {}) {
-        level(event, {{"device", device.address()},
-                      {"pod", pod_of(lease.claim.grants, grants)},
-                      {"grant", short_name(*lease.claim.grants.front())},
+        level(event, {{"device", address},
+                      {"pod", pod_of(lease.request.grants)},
+                      {"grant", short_name(*lease.request.grants.front())},
                       {"lease", Text<31>(Hex{lease.id}).view()},
                       {"pages", Text<31>(lease.audit.used.pages, "/", lease.quota.pages).view()},
                       {"vars", Text<31>(lease.audit.used.vars, "/", lease.quota.vars).view()},
                       {"finding", finding}});
     };
-    for (const Lease& lease : device.report().leases) {
-        const Lease* was = find(before, lease.id);
-        if (was == nullptr || was->state != lease.state) {
-            say(log::info, "lease " + std::string(name_of(lease.state)), lease);
-        } else if (has_finding(was, kAwaitingHandBack) && !has_finding(&lease, kAwaitingHandBack)) {
-            say(log::info, "lease handed back", lease);
+    // Leases keep their order, and new ones come last.
+    auto is = now.leases.begin();
+    const auto say_what_is_new = [&](const Lease* was) {
+        if (was == nullptr || name_of(was->state) != name_of(is->state)) {
+            say(log::info, "lease " + std::string(name_of(is->state)), *is);
+        } else if (was->has_finding(kAwaitingHandBack) && !is->has_finding(kAwaitingHandBack)) {
+            say(log::info, "lease handed back", *is);
         }
-        for (const std::string_view finding : lease.audit.findings) {
-            if (finding != kAwaitingHandBack && !has_finding(was, finding)) {
-                say(log::warn, "lease audit", lease, finding);
-            }
+        for (const std::string_view finding : is->audit.findings) {
+            if (finding != kAwaitingHandBack && (was == nullptr || !was->has_finding(finding)))
+                say(log::warn, "lease audit", *is, finding);
         }
+        ++is;
+    };
+    for (const Lease& was : before.leases) {
+        const bool goes_on = is != now.leases.end() && is->id == was.id;
+        goes_on ? say_what_is_new(&was) : say(log::info, "lease ended", was);
     }
-    for (const Lease& lease : before.leases) {
-        if (find(device.report(), lease.id) == nullptr) say(log::info, "lease ended", lease);
+    while (is != now.leases.end()) {
+        say_what_is_new(nullptr);
     }
 }
 
@@ -83,9 +77,9 @@ void log_offer_changes(const pb::Inventory& before, const std::vector<Account>& 
     }
 }
 
-void log_refusal(const GrantPtr& grant, const Error& error, const GrantBook& grants) {
+void log_refusal(const GrantPtr& grant, const Error& error) {
     log::warn("request refused", {{"device", grant->shares.front().address},
-                                  {"pod", pod_of({grant}, grants)},
+                                  {"pod", pod_of({grant})},
                                   {"grant", short_name(*grant)},
                                   {"error", error.message.view()}});
 }

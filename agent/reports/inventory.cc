@@ -10,19 +10,18 @@ bool offers(const PoolConfig& pool, pb::UnitKind kind) {
     return (kind == pb::UNIT_KIND_VAR ? pool.vars : pool.thread_domains) != 0U;
 }
 
-void count_units(Account& account, std::vector<GrantPtr> grants) {
+void count_units(Account& account, Grants grants) {
     const Device& device = *account.device;
     for (const Lease& lease : device.report().leases) {
-        if (lease.state == LeaseState::kDraining) continue;
-        grants.insert(grants.end(), lease.claim.grants.begin(), lease.claim.grants.end());
+        if (lease.state > LeaseState::kOpen) continue;
+        grants.insert(grants.end(), lease.request.grants.begin(), lease.request.grants.end());
     }
-    const Claim claim = claim_on(device.address(), grants);
-    account.granted = claim.units;
+    account.in_use = request_on(device.address(), grants);
 
-    Health health = assess(device, account.granted);
-    // The kubelet keeps books for each resource name. So it does not know of a run's units, nor of
-    // those that it granted under a name that the config has since changed.
-    for (const GrantPtr& grant : claim.grants) {
+    Health health = assess(device, account.in_use.units);
+    // Whoever hands out a resource's units knows neither of a run's, nor of those that were
+    // granted under a name that the config has since changed.
+    for (const GrantPtr& grant : account.in_use.grants) {
         for (const UnitKey unit : grant->share_on(device.address())->units) {
             const bool foreign =
                 !grant->run.empty() || grant->resource != account.resources[kind_of(unit)];
@@ -60,6 +59,8 @@ void add_offer(pb::Resource& resource, const Account& account) {
     offer.set_units(units_of(account.device->capacity(), resource.kind()));
     offer.set_numa_node(given.pool->numa_hints ? given.info.numa_node : -1);
     offer.set_node(given.info.node);
+    if (!given.present)
+        offer.set_absent_since_unix_seconds(unix_seconds_of(account.device->last_present()));
     if (!account.fault.reason().empty()) *offer.mutable_fault() = account.fault;
     for (const UnitKey unit : account.unhealthy) {
         if (kind_of(unit) == resource.kind()) offer.add_unhealthy(index_of(unit));
@@ -68,10 +69,15 @@ void add_offer(pb::Resource& resource, const Account& account) {
 
 }  // namespace
 
+int64_t unix_seconds_of(Clock::time_point time) {
+    const auto wall = std::chrono::system_clock::now() - (Clock::now() - time);
+    return wall.time_since_epoch() / std::chrono::seconds(1);
+}
+
 std::vector<Account> draw_up_accounts(const Config& config,
                                       const std::map<std::string, Device>& devices,
-                                      const std::vector<GrantPtr>& grants_in_use) {
-    std::map<std::string_view, std::vector<GrantPtr>> grants_by_address;
+                                      const Grants& grants_in_use) {
+    std::map<std::string_view, Grants> grants_by_address;
     for (const GrantPtr& grant : grants_in_use) {
         for (const Share& share : grant->shares) {
             grants_by_address[share.address].push_back(grant);

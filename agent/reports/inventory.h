@@ -11,8 +11,8 @@ struct Account {
     const Device* device = nullptr;
     // The name under which each kind is advertised. Empty if it is not.
     std::array<std::string, 2> resources;
-    // Units that a container has, with or without a lease.
-    UnitSet granted;
+    // What containers have, with or without a lease.
+    LeaseRequest in_use;
     // Those that the kubelet must not hand out.
     UnitSet unhealthy;
     pb::Fault fault;
@@ -21,13 +21,16 @@ struct Account {
 // In order of address.
 std::vector<Account> draw_up_accounts(const Config& config,
                                       const std::map<std::string, Device>& devices,
-                                      const std::vector<GrantPtr>& grants_in_use);
+                                      const Grants& grants_in_use);
 
 pb::Inventory make_inventory(const Config& config, const std::vector<Account>& accounts);
 
 inline uint32_t units_of(const Capacity& capacity, pb::UnitKind kind) {
     return kind == pb::UNIT_KIND_VAR ? capacity.var_units : capacity.td_units;
 }
+
+// For people and for other processes, as the wall clock reads now.
+int64_t unix_seconds_of(Clock::time_point time);
 
 inline constexpr std::array kUnitKinds{pb::UNIT_KIND_TD, pb::UNIT_KIND_VAR};
 

@@ -45,30 +45,29 @@ void describe_units(pb::UnitStatus& out, const Account& account, pb::UnitKind ki
     out.set_pool(account.device->assignment().pool->name);
     out.set_device(account.device->address());
     out.set_units(units);
-    out.set_granted(std::ranges::count_if(account.granted, listed));
+    out.set_granted(std::ranges::count_if(account.in_use.units, listed));
     out.set_unhealthy(std::ranges::count_if(account.unhealthy, [&](UnitKey unit) {
-        return listed(unit) && !std::ranges::binary_search(account.granted, unit);
+        return listed(unit) && !std::ranges::binary_search(account.in_use.units, unit);
     }));
     out.set_free(units - out.granted() - out.unhealthy());
 }
 
-void describe_lease(pb::LeaseStatus& out, const Lease& lease, const Device& device,
-                    const GrantBook& grants, const PodServer& pods) {
+void describe_lease(pb::LeaseStatus& out, const Lease& lease, const Device& device) {
     const PoolConfig* pool = device.assignment().pool;
     out.set_id(Text<31>(Hex{lease.id}).c_str());
-    out.set_pool(pool != nullptr ? pool->name : lease.claim.grants.front()->pool);
+    out.set_pool(pool != nullptr ? pool->name : lease.request.grants.front()->pool);
     out.set_device(device.address());
-    if (const pb::Container* owner = grants.owner(lease.claim.grants))
+    if (const pb::Container* owner = owner_of(lease.request.grants))
         *out.mutable_container() = *owner;
-    for (const GrantPtr& grant : lease.claim.grants) {
+    for (const GrantPtr& grant : lease.request.grants) {
         out.add_grants(short_name(*grant));
     }
     std::sort(out.mutable_grants()->begin(), out.mutable_grants()->end());
     out.set_state(std::string(name_of(lease.state)));
-    out.set_since_unix_seconds(lease.since_unix_seconds);
+    out.set_since_unix_seconds(unix_seconds_of(lease.since));
     // A holder with no connection, such as a forked child after a restart, shows only by its hold.
     if (lease.state == LeaseState::kOpen)
-        out.set_holders(std::max(1U, pods.holders(lease.claim.grants)));
+        out.set_holders(std::max(1U, connections_of(lease.request.grants)));
     out.set_pages_used(lease.audit.used.pages);
     out.set_page_quota(lease.quota.pages);
     out.set_vars_used(lease.audit.used.vars);
@@ -80,12 +79,7 @@ void describe_lease(pb::LeaseStatus& out, const Lease& lease, const Device& devi
 
 }  // namespace
 
-std::string short_name(const Grant& grant) {
-    return grant.name.substr(0, grant.run.empty() ? 8 : 12);
-}
-
-pb::Status describe_node(const Config& config, const std::vector<Account>& accounts,
-                         const GrantBook& grants, const PodServer& pods) {
+pb::Status describe_node(const Config& config, const std::vector<Account>& accounts) {
     pb::Status status;
     for (const PoolConfig& pool : config.pools) {
         pb::PoolStatus& summary = *status.add_pools();
@@ -104,7 +98,7 @@ pb::Status describe_node(const Config& config, const std::vector<Account>& accou
         if (!device.assignment().present && device.assignment().pool == nullptr) continue;
         describe_device(*status.add_devices(), account);
         for (const Lease& lease : device.report().leases) {
-            describe_lease(*status.add_leases(), lease, device, grants, pods);
+            describe_lease(*status.add_leases(), lease, device);
         }
     }
     return status;

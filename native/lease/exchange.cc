@@ -63,6 +63,11 @@ Result<Response> ask(const Grants& grants, const wire::Request& request, const P
     if (!connection) return connection.error();
     // An agent that refuses a connection outright has hung up already, but left its reason to read.
     const auto sent = send_message(connection->get(), bytes_of(request), fds.all());
+    if (sent.code() == ETOOMANYREFS) {
+        return fail(EAGAIN,
+                    "this user has more fds in flight on the node than this process may open")
+            .with_fix("raise its limit of open files");
+    }
     if (!sent && sent.code() != EPIPE && sent.code() != ECONNRESET) {
         return sent.error().within("cannot reach the agent");
     }

@@ -43,15 +43,7 @@ protected:
     }
 
     void name_pod(const std::string& pod, const std::vector<std::string>& units) {
-        pb::Request request;
-        request.mutable_owners()->set_listed_unix_nanos(
-            std::chrono::system_clock::now().time_since_epoch() / std::chrono::nanoseconds(1));
-        auto& owner = *request.mutable_owners()->add_owners();
-        owner.mutable_container()->set_namespace_("shop");
-        owner.mutable_container()->set_pod(pod);
-        owner.mutable_container()->set_name("main");
-        owner.mutable_units()->Assign(units.begin(), units.end());
-        must(node->call(request));
+        node->list_owners({{pod, units}});
     }
 
     pb::LeaseStatus lease_of(const std::string& pod) {

@@ -5,9 +5,8 @@
 
 #include <set>
 
-#include "agent/control/run_plan.h"
-#include "agent/grants/grant_book.h"
 #include "agent/grants/holds.h"
+#include "agent/grants/run_plan.h"
 #include "plugin/allocation/inventory.h"
 #include "plugin/kubelet/messages.h"
 #include "proto/state_dir.h"
@@ -38,7 +37,7 @@ public:
         require(pwrite(record_.get(), bytes.data(), bytes.size(), 0) == std::ssize(bytes) &&
                     ftruncate(record_.get(), std::ssize(bytes)) == 0,
                 "the record is written");
-        return load_grant(path_, "grant", "");
+        return load_grant(path_, "");
     }
 
 private:
@@ -52,16 +51,8 @@ void use_grant(const GrantPtr& grant) {
                 "a share's units are a set");
         require(share.address.find('/') == std::string::npos && !share.address.starts_with('.'),
                 "an address cannot leave a directory");
-        require(held_leases(*grant, share.address).empty(), "a new grant has no hold");
+        require(held_leases(*grant, share.address)->empty(), "a new grant has no hold");
     }
-    const WallTime now = std::chrono::hours(500'000);
-    GrantBook book;
-    book.add(grant, now);
-    const auto started = book.start(grant->shares, grant->shares, now);
-    require(started && *started == std::vector{grant}, "a grant's units start it");
-    require(book.in_use(now).size() == 1 && book.long_finished(now).empty(), "it is in use");
-    book.remove(grant);
-    require(!book.start(grant->shares, {}, now), "a removed grant does not start");
 }
 
 void read_grant(const std::string& bytes) {

@@ -3,27 +3,19 @@
 #include "tests/support/checks.h"
 
 namespace verbshare::test {
-namespace {
 
-std::vector<GrantPtr> grants_of(const std::vector<Credential>& credentials) {
-    std::vector<GrantPtr> grants;
-    grants.reserve(credentials.size());
-    for (const Credential& credential : credentials) {
-        grants.push_back(credential.grant);
-    }
-    return grants;
+Result<Done> without_waiting(Outcome outcome) {
+    if (const MustWait* wait = std::get_if<MustWait>(&outcome)) return wait->why.with_code(EAGAIN);
+    if (const Error* error = std::get_if<Error>(&outcome)) return *error;
+    return std::get<Done>(std::move(outcome));
 }
 
-}  // namespace
-
 BareAgent::BareAgent(const StateDir& state, FakeDevices& devices)
-    : grants_(state, must(Inotify::create()),
-              {.added = [](const GrantPtr&) {},
-               .removed = [this](const GrantPtr& grant) { release(grant); }}) {
-    must(grants_.open());
+    : grants_(state, must(Inotify::create())) {
+    mend_directory();
     for (auto& [address, device] : devices) {
         Books& books = books_.try_emplace(address, address, device).first->second;
-        books.book.recover(grants_.book().all());
+        books.book.recover(grants_.all());
         books.open_stock();
     }
 }
@@ -34,43 +26,37 @@ void BareAgent::Books::open_stock() {
     if (!context) return;
     stock = *context;
     book.open_stock(std::move(*context), device.nic.limits());
-    book.reserve({.capacity = device.capacity});
+    book.reserve(
+        {device.capacity.td_units, device.capacity.var_units, device.capacity.shared_pages});
 }
 
-Result<> BareAgent::prestart(const std::vector<Share>& units, const std::vector<Share>& linked,
-                             WallTime now) {
+Result<> BareAgent::prestart(const std::vector<std::string>& names) {
     grants_.catch_up();
-    const auto grants = grants_.book().start(units, linked, now);
-    if (!grants) return grants.error();
-    for (const std::string& address : addresses_of(*grants)) {
-        if (auto ready = books_.at(address).book.prepare(claim_on(address, *grants)); !ready) {
-            return ready;
-        }
+    Grants grants;
+    for (const std::string& name : names) {
+        if (!grants.emplace_back(grants_.find(name))) return fail(ENOENT, "the grant was deleted");
+        GrantStore::note_start(*grants.back());
+    }
+    for (const std::string& address : addresses_of(grants)) {
+        const auto ready =
+            without_waiting(prepare_lease(books_.at(address).book, request_on(address, grants)));
+        if (!ready) return ready.error();
     }
     return {};
 }
 
-void BareAgent::set_owners(const pb::OwnersRequest& owners) {
+void BareAgent::note_use(const pb::UseRequest& uses) {
     grants_.catch_up();
-    for (const GrantPtr& grant : must(grants_.book().set_owners(owners))) {
-        release(grant);
-    }
-}
-
-void BareAgent::release(const GrantPtr& grant) {
-    for (const Share& share : grant->shares) {
-        books_.at(share.address).book.release(grant);
-    }
+    grants_.note_use(uses);
 }
 
 Result<std::vector<Credential>> BareAgent::identify(const Holding& holding) {
     grants_.catch_up();
-    const std::vector<GrantPtr> known = grants_.book().all();
     std::vector<Credential> credentials;
     for (const auto& [directory, record] : holding.records) {
-        const auto grant = std::ranges::find(known, directory, &Grant::directory);
-        if (grant == known.end()) return fail(EACCES, "the grant was deleted");
-        credentials.push_back({*grant, record.get()});
+        GrantPtr grant = grants_.with_record(record.get());
+        if (!grant) return fail(EACCES, "the grant was deleted");
+        credentials.push_back({std::move(grant), record.get()});
     }
     return credentials;
 }
@@ -78,17 +64,16 @@ Result<std::vector<Credential>> BareAgent::identify(const Holding& holding) {
 Result<> BareAgent::open(Holding& holding) {
     const auto credentials = identify(holding);
     if (!credentials) return credentials.error();
-    const std::vector<GrantPtr> grants = grants_of(*credentials);
-    bool may_create = true;
+    const Grants grants = grants_of(*credentials);
     for (const GrantPtr& grant : grants) {
-        may_create = may_create && !grants_.book().is_superseded(grant);
-        grants_.book().note_open(grant);
+        GrantStore::note_open(*grant);
     }
+    LeaseBudget budget;
     for (const std::string& address : addresses_of(grants)) {
-        auto handout =
-            books_.at(address).book.open(claim_on(address, grants), *credentials, may_create);
-        if (!handout) return handout.error();
-        holding.devices[address] = std::move(*handout);
+        const auto done = without_waiting(
+            open_lease(books_.at(address).book, request_on(address, grants), *credentials, budget));
+        if (!done) return done.error();
+        holding.devices[address] = done->lease.value_or(OpenedLease());
     }
     return {};
 }
@@ -96,30 +81,33 @@ Result<> BareAgent::open(Holding& holding) {
 Result<> BareAgent::hand_back(const Holding& holding) {
     const auto credentials = identify(holding);
     if (!credentials) return credentials.error();
-    for (const auto& [address, handout] : holding.devices) {
-        if (handout.context->query_pd(0).code() == EIO) {
-            for (const Credential& credential : *credentials) {
-                if (credential.grant->share_on(address) != nullptr)
-                    remove_holds(credential, address);
-            }
-            continue;
-        }
-        const int table = handout.table->get();
-        auto adopted = books_.at(address).book.hand_back(claim_on(address, grants_of(*credentials)),
-                                                         handout.context,
-                                                         must(wire::Table::read(table)), table);
-        if (!adopted) return adopted;
+    for (const auto& [address, lease] : holding.devices) {
+        const auto alive = lease.context->query_pd(0);
+        const auto context =
+            alive.code() == EIO ? alive.error() : Result<ContextPtr>(lease.context);
+        const int table = lease.table->get();
+        const auto done = without_waiting(
+            hand_back_lease(books_.at(address).book, request_on(address, grants_of(*credentials)),
+                            *credentials, context, must(wire::Table::read(table)), table));
+        if (!done) return done.error();
     }
     return {};
 }
 
-void BareAgent::upkeep() {
+void BareAgent::upkeep(const LeaseBook::Interrupt& interrupt) {
     grants_.catch_up();
     grants_.retire();
     for (auto& [address, books] : books_) {
-        books.book.settle();
-        books.book.audit_open_leases();
+        books.book.settle(interrupt);
+        books.book.audit_leases(Clock::time_point::max(), interrupt);
         books.open_stock();
+    }
+}
+
+void BareAgent::mend_directory() {
+    must(grants_.rescan());
+    for (const GrantPtr& grant : grants_.all()) {
+        must(grants_.mend(grant));
     }
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "agent/grants/grant_store.h"
-#include "agent/leases/lease_book.h"
+#include "agent/leases/lease_service.h"
 #include "tests/model/fake_nic.h"
 
 namespace verbshare::test {
@@ -15,31 +14,34 @@ struct FakeDevice {
 };
 using FakeDevices = std::map<std::string, FakeDevice>;  // by address
 
-inline FakeContext& fake(const Handout& handout) {
-    return static_cast<FakeContext&>(*handout.context);
+inline FakeContext& fake(const OpenedLease& lease) {
+    return static_cast<FakeContext&>(*lease.context);
 }
 
-// What a holder has: a description of each record, and a handout for each address.
+// EAGAIN where the request would wait.
+Result<Done> without_waiting(Outcome outcome);
+
+// What a holder has: a description of each record, and a lease for each address.
 struct Holding {
     std::vector<std::pair<Path, Fd>> records;
-    std::map<std::string, Handout> devices;
+    std::map<std::string, OpenedLease> devices;
 };
 
-// The agent's grant store and lease books, with no threads, sockets or timers. Each call does what
-// Broker, Device or Publisher does with them for one event. Destroying it is a SIGKILL.
+// The agent's grant store, lease books and the lease service's work on them, with no threads,
+// sockets or timers. Destroying it is a SIGKILL.
 class BareAgent {
 public:
     BareAgent(const StateDir& state, FakeDevices& devices);
 
-    Result<> prestart(const std::vector<Share>& units, const std::vector<Share>& linked,
-                      WallTime now);
-    void set_owners(const pb::OwnersRequest& owners);
+    Result<> prestart(const std::vector<std::string>& names);
+    void note_use(const pb::UseRequest& uses);
     // These take `holding.records` as the credentials.
     Result<> open(Holding& holding);
     Result<> hand_back(const Holding& holding);
 
-    // All that the agent does by itself in time.
-    void upkeep();
+    // All that the agent does by itself in time, or as much as `interrupt` lets it.
+    void upkeep(const LeaseBook::Interrupt& interrupt);
+    void mend_directory();
     void notice_reset(const std::string& address);
     void set_paused(const std::string& address, bool paused);
 
@@ -64,7 +66,6 @@ private:
     };
 
     Result<std::vector<Credential>> identify(const Holding& holding);
-    void release(const GrantPtr& grant);
 
     GrantStore grants_;
     std::map<std::string, Books> books_;

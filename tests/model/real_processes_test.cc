@@ -6,6 +6,7 @@
 #include "tests/model/scenario.h"
 #include "tests/support/checks.h"
 #include "tests/support/node.h"
+#include "tests/support/raw_client.h"
 
 namespace verbshare::test {
 namespace {
@@ -16,7 +17,8 @@ constexpr int64_t kReservedPages = 16;
 // The pool has every VAR, so one that does not come back stops the next container.
 constexpr int64_t kReservedVars = 2;
 
-// The real agent on two simulated NICs, and holders that use libverbshare.
+// The real agent on two simulated NICs, and holders that use libverbshare. Its own steps are a
+// cleaner, refused threads, hangs during which a container retries, and steps of the wall clock.
 class ProcessWorld : public World {
 public:
     ProcessWorld() {
@@ -33,6 +35,7 @@ public:
                        "the stock outlived the agent");
             }
         }
+        node_.agent_faults();
         node_.start_agent();
     }
 
@@ -77,11 +80,8 @@ public:
         return contexts;
     }
 
-    void list_owners(pb::OwnersRequest owners) override {
-        owners.set_listed_unix_nanos(std::chrono::system_clock::now().time_since_epoch().count());
-        pb::Request request;
-        *request.mutable_owners() = std::move(owners);
-        must(node_.call(request));
+    void list_owners(const std::map<std::string, Units>& containers) override {
+        node_.list_owners(containers);
     }
 
     void end(int holder, bool killed) override {
@@ -98,6 +98,7 @@ public:
         agent_runs_ = false;
     }
     void start_agent() override {
+        node_.agent_faults().threads_to_refuse = 0;
         node_.start_agent();
         agent_runs_ = true;
     }
@@ -108,13 +109,30 @@ public:
         node_.sim().fault(address, "bind");
     }
 
-    std::string take_own_step(Dice&) override { return {}; }
+    // The agent must get over each of these by itself, so none is an excuse.
+    std::string take_own_step(Dice& dice) override {
+        if (!agent_runs_) return {};
+        switch (dice.below(4)) {
+            case 0:
+                node_.agent_faults().clock_step_seconds =
+                    (static_cast<int64_t>(dice.below(200)) - 100) * 3600;
+                return "step the wall clock";
+            case 1:
+                node_.agent_faults().threads_to_refuse = 1 + static_cast<int>(dice.below(5));
+                return "refuse the next threads";
+            case 2:
+                return hang_with_retries(dice);
+            default:
+                return clean(dice);
+        }
+    }
     void calm_down() override {}
     bool excuses(const Container&) override { return false; }
 
     // The agent works in its own time, so the books need only come right.
     void check(const Holders& holders) override {
         insist(!agent_runs_ || node_.agent().running(), "the agent has died");
+        holders_ = holders;
         std::string complaint;
         const bool agree = eventually([&] {
             const pb::Status status = agent_runs_ ? node_.status() : pb::Status();
@@ -138,6 +156,53 @@ public:
     }
 
 private:
+    std::string hang_with_retries(Dice& dice) {
+        if (holders_.empty()) return {};
+        const Container& container = *dice.pick(holders_).second.container;
+        // After a reset, an open would make a new lease.
+        if (!holds_everywhere(container)) return {};
+        const std::string& address = dice.pick(container.quota).first;
+        std::vector<Fd> records;
+        std::vector<int> fds;
+        for (const auto& [units, grant] : container.allocations) {
+            fds.push_back(
+                records.emplace_back(must(open_file((grant / kGrantRecordFile).c_str(), O_RDONLY)))
+                    .get());
+        }
+        node_.sim().fault(address, "hang");
+        for (int retry = 0; retry < 30; ++retry) {
+            RawClient(container.allocations[0].grant)
+                .send({.grant_count = static_cast<uint32_t>(fds.size())}, fds);
+        }
+        node_.sim().fault(address, "unhang");
+        return "retry while a device hangs: " + address;
+    }
+
+    bool holds_everywhere(const Container& container) const {
+        return std::ranges::any_of(holders_, [&](const auto& entry) {
+            return entry.second.container == &container &&
+                   entry.second.contexts.size() == container.quota.size();
+        });
+    }
+
+    // It spares a record that is held, which no later agent could know.
+    std::string clean(Dice& dice) {
+        const StateDir& state = node_.state();
+        std::vector<Path> paths{state.lock(), state.control_socket(), state.drafts(), state.runs(),
+                                state.pod_files()};
+        for (const auto& [id, holder] : holders_) {
+            if (holds_everywhere(*holder.container))
+                paths.push_back(holder.container->allocations[0].grant / wire::kSocketFile);
+        }
+        const Path path = dice.pick(paths);
+        remove_tree(path);
+        // The agent notices this one at once.
+        remove_tree(state.inventory());
+        insist(eventually([&] { return exists(path) && exists(state.inventory()); }), path,
+               " was not put back");
+        return "a cleaner removes something: " + path.filename().native();
+    }
+
     void check_units(const pb::Status& status) const {
         std::set<std::string> leased;
         for (const pb::LeaseStatus& lease : status.leases()) {
@@ -209,6 +274,7 @@ private:
     std::map<std::string, Counts> kernels_own_;    // by address
     std::map<std::string, Units> units_of_grant_;  // by the name that status shows
     std::map<int, std::unique_ptr<Process>> processes_;
+    Holders holders_;  // as of the last check
     bool agent_runs_ = true;
     int resets_ = 0;
 };

@@ -128,7 +128,7 @@ Scenario::Outcome Scenario::end_container() {
 Scenario::Outcome Scenario::kill_agent() {
     if (!world_.agent_runs()) return {};
     world_.kill_agent();
-    return "kill the agent";
+    return world_.agent_runs() ? "spare the agent" : "kill the agent";
 }
 
 Scenario::Outcome Scenario::start_agent() {
@@ -165,12 +165,6 @@ std::vector<std::pair<Scenario::Pod*, Scenario::Tenant*>> Scenario::containers()
 }
 
 void Scenario::check() {
-    // The next agent knows of a start only by a hold.
-    if (!world_.agent_runs()) {
-        for (const auto& [pod, container] : containers()) {
-            container->seen = container->outlived = false;
-        }
-    }
     std::map<std::string, uint64_t> backed;
     for (const auto& [id, holder] : holders_) {
         for (const std::string& unit : holder.container->units) {

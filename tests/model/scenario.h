@@ -28,8 +28,8 @@ private:
     struct Tenant : Container {
         bool is_init = false;
         bool running = false;
-        bool seen = false;      // the agent that runs now knows that it started
-        bool outlived = false;  // and then saw its units go to a later pod
+        bool seen = false;      // the plugin can know that it started
+        bool outlived = false;  // and then its units went to a later pod
     };
     struct Pod {
         std::list<Tenant> containers;  // the init containers first

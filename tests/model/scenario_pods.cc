@@ -170,12 +170,11 @@ Scenario::Outcome Scenario::force_delete_pod() {
 
 Scenario::Outcome Scenario::list_owners() {
     if (!world_.agent_runs()) return {};
-    pb::OwnersRequest list;
+    std::map<std::string, Units> list;
     for (const auto& [pod, container] : containers()) {
         if (pod->deleted || container->is_init) continue;
-        auto& owner = *list.add_owners();
-        owner.mutable_container()->set_name(std::to_string(container->id));
-        owner.mutable_units()->Assign(container->units.begin(), container->units.end());
+        list[std::to_string(container->id)].assign(container->units.begin(),
+                                                   container->units.end());
     }
     world_.list_owners(list);
     return "list the owners";

@@ -74,12 +74,11 @@ void StateMachineWorld::check_books(const std::string& address) {
     std::set<UnitKey> leased;
     for (const Lease& lease : report.leases) {
         // Until the hand-back, the agent cannot tell a context that a reset ended from a live one.
-        if (lease.state == LeaseState::kDraining ||
-            lease.audit.findings == std::vector{kAwaitingHandBack}) {
+        if (!lease.has_units() || lease.audit.findings == std::vector{kAwaitingHandBack}) {
             continue;
         }
         insist(lease.audit.findings.empty(), "the audit finds fault with an honest lease");
-        for (const UnitKey unit : lease.claim.units) {
+        for (const UnitKey unit : lease.request.units) {
             insist(leased.insert(unit).second, "the books have ",
                    unit_id(address, kind_of(unit), index_of(unit)), " in two leases");
         }

@@ -40,7 +40,8 @@ StateMachineWorld::StateMachineWorld(unsigned seed) : luck_(~seed) {
 
 int StateMachineWorld::refuse(const std::string& address, std::string_view call) {
     Trouble& trouble = troubles_[address];
-    if (trouble.calls_until_kill > 0 && --trouble.calls_until_kill == 0) throw Sigkill{};
+    if (trouble.calls_until_kill > 0 && --trouble.calls_until_kill == 0 && !holds_a_lost_record())
+        throw Sigkill{};
     if (!trouble.failures || !luck_.percent(10)) return 0;
     // Only a firmware command gives EIO while the device is there.
     static constexpr std::array kFirmwareErrors{EIO, EINVAL, ETIMEDOUT, EBUSY, ENOMEM};
@@ -54,7 +55,7 @@ Result<> StateMachineWorld::ask(const std::function<Result<>()>& call, bool pati
     try {
         Result<> result = call();
         if (!patient || result.code() != EAGAIN) return result;
-        agent_->upkeep();
+        agent_->upkeep([] { return false; });
         return call();
     } catch (const Sigkill&) {
         kill_agent();
@@ -80,12 +81,13 @@ Units StateMachineWorld::units() {
 }
 
 Path StateMachineWorld::allocate(const Units& units) {
-    return write_grant(state_, units, now_ += 1ms);
+    return plugin_.allocate(record_of(units));
 }
 
 Result<> StateMachineWorld::prestart(const Units& units, const Units& linked, bool patient) {
-    return ask([&] { return agent_->prestart(shares_of(units), shares_of(linked), now_); },
-               patient);
+    const auto names = plugin_.start(units, linked);
+    if (!names) return names.error();
+    return ask([&] { return agent_->prestart(*names); }, patient);
 }
 
 Result<Contexts> StateMachineWorld::open(int holder, const Container& container, bool patient) {
@@ -99,33 +101,46 @@ Result<Contexts> StateMachineWorld::open(int holder, const Container& container,
     if (!opened) return opened.error();
 
     Contexts contexts;
-    for (const auto& [address, handout] : process.holding.devices) {
-        insist(fake(handout).alive(), "a dead context was handed out");
-        contexts[address] = fake(handout).id();
-        process.tables.emplace(address, must(wire::Table::read(handout.table->get())));
-        process.mappings.push_back(fake(handout).map_all());
-        if (fake(handout).count(uverbs::Object::kQp) == 0) fake(handout).create_qp();
+    for (const auto& [address, lease] : process.holding.devices) {
+        insist(fake(lease).alive(), "a dead context was handed out");
+        contexts[address] = fake(lease).id();
+        process.tables.emplace(address, must(wire::Table::read(lease.table->get())));
+        process.mappings.push_back(fake(lease).map_all());
+        // Now and then so many that the drain is cut up.
+        for (size_t queues = luck_.percent(10) ? 100 : 1; queues > 0; --queues) {
+            fake(lease).create_qp();
+        }
     }
     processes_.emplace(holder, std::move(process));
     return contexts;
 }
 
-void StateMachineWorld::list_owners(pb::OwnersRequest owners) {
-    owners.set_listed_unix_nanos(now_.count());
-    tell([&] { agent_->set_owners(owners); });
+void StateMachineWorld::list_owners(const std::map<std::string, Units>& containers) {
+    tell([&] { agent_->note_use(plugin_.list(containers)); });
 }
 
 void StateMachineWorld::end(int holder, bool killed) {
     just_settled_ = false;
-    for (const auto& [address, handout] : processes_.at(holder).holding.devices) {
-        if (!killed || !fake(handout).alive() || !luck_.percent(10)) continue;
-        leftovers_.push_back({address, fake(handout).count(Object::kUar), fake(handout).map_all()});
+    for (const auto& [address, lease] : processes_.at(holder).holding.devices) {
+        if (!killed || !fake(lease).alive() || !luck_.percent(10)) continue;
+        leftovers_.push_back({address, fake(lease).count(Object::kUar), fake(lease).map_all()});
     }
     processes_.erase(holder);
-    if (luck_.percent(50)) upkeep();
+    if (luck_.percent(40)) return upkeep();
+    if (luck_.percent(50)) tell([&] { agent_->upkeep([&] { return luck_.percent(10); }); });
+}
+
+// No later agent can see a hold on a file that has been removed.
+bool StateMachineWorld::holds_a_lost_record() const {
+    return std::ranges::any_of(processes_, [](const auto& entry) {
+        return std::ranges::any_of(entry.second.holding.records, [](const auto& record) {
+            return is_lost(record.first / kGrantRecordFile, file_id(record.second.get()));
+        });
+    });
 }
 
 void StateMachineWorld::kill_agent() {
+    if (holds_a_lost_record()) return;
     agent_.reset();
     for (auto& [id, process] : processes_) {
         process.known = false;
@@ -157,7 +172,7 @@ void StateMachineWorld::upkeep() {
         entry.second.nic.come_back();
         tell([&] { agent_->notice_reset(entry.first); });
     }
-    tell([&] { agent_->upkeep(); });
+    tell([&] { agent_->upkeep([] { return false; }); });
     just_settled_ = agent_runs();
 }
 
@@ -189,9 +204,30 @@ std::string StateMachineWorld::take_own_step(Dice& dice) {
         calm_down(address);
         return "calm a device: " + address;
     }
-    now_ += dice.percent(10) ? 11min : 20s;
+    if (agent_ && dice.percent(15)) return clean(dice);
+    if (!lost_starts_ && dice.percent(25)) {
+        plugin_.restart();
+        return "restart the plugin";
+    }
+    plugin_.pass(dice.percent(10) ? 11min : 20s);
     upkeep();
     return "let time pass";
+}
+
+std::string StateMachineWorld::clean(Dice& dice) {
+    agent_->mend_directory();
+    std::vector<Path> paths{state_.grants(), state_.drafts(), state_.over(), state_.runs()};
+    for (const std::string& name : list_directory(state_.grants())) {
+        if (dice.percent(80)) continue;
+        paths.insert(paths.end(),
+                     {state_.grants() / name, state_.grants() / name / kGrantRecordFile});
+    }
+    const Path path = dice.pick(paths);
+    lost_starts_ = lost_starts_ || path == state_.grants() || path.parent_path() == state_.grants();
+    remove_tree(path);
+    agent_->mend_directory();
+    insist(exists(path), path, " was not put back");
+    return "a cleaner removes something: " + path.lexically_relative(state_.root).native();
 }
 
 std::string StateMachineWorld::disturb(const std::string& address, Dice& dice) {

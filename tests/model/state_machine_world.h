@@ -2,13 +2,15 @@
 
 #include "tests/model/bare_agent.h"
 #include "tests/model/world.h"
+#include "tests/support/played_plugin.h"
 #include "tests/support/temp_dir.h"
 
 namespace verbshare::test {
 
 // The agent's state machine on two fake NICs, whose shapes the seed chooses. Grants are real files
 // and holds real locks. Its own steps are a neighbour, failing commands, a SIGKILL in the middle of
-// a call, mappings that outlive a holder, late hand-backs, pauses and the passing of time.
+// a call, mappings that outlive a holder, late hand-backs, pauses, drains that are interrupted, a
+// cleaner, restarts of the plugin and the passing of time.
 class StateMachineWorld : public World {
 public:
     explicit StateMachineWorld(unsigned seed);
@@ -18,7 +20,7 @@ public:
     Path allocate(const Units& units) override;
     Result<> prestart(const Units& units, const Units& linked, bool patient) override;
     Result<Contexts> open(int holder, const Container& container, bool patient) override;
-    void list_owners(pb::OwnersRequest owners) override;
+    void list_owners(const std::map<std::string, Units>& containers) override;
     void end(int holder, bool killed) override;
     bool agent_runs() override { return agent_ != nullptr; }
     void kill_agent() override;
@@ -54,6 +56,8 @@ private:
     void tell(const std::function<void()>& call);
     void upkeep();
     std::string hand_back();
+    std::string clean(Dice& dice);
+    bool holds_a_lost_record() const;
     std::string disturb(const std::string& address, Dice& dice);
     void calm_down(const std::string& address);
     bool is_calm(const std::string& address);
@@ -64,7 +68,8 @@ private:
     Dice luck_;
     TempDir directory_;
     StateDir state_{directory_.path()};
-    WallTime now_ = wall_time();
+    PlayedPlugin plugin_{state_};
+    bool lost_starts_ = false;  // so a restarted plugin would know less
     std::map<std::string, Trouble> troubles_;
     FakeDevices devices_;
     std::unique_ptr<BareAgent> agent_;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/host/files.h"
-#include "proto/control.pb.h"
+#include "proto/unit.h"
 
 namespace verbshare::test {
 
@@ -72,10 +72,11 @@ public:
     // With `patient`, these wait for as long as a real caller would.
     virtual Result<> prestart(const Units& units, const Units& linked, bool patient) = 0;
     virtual Result<Contexts> open(int holder, const Container& container, bool patient) = 0;
-    virtual void list_owners(pb::OwnersRequest owners) = 0;
+    virtual void list_owners(const std::map<std::string, Units>& containers) = 0;
     virtual void end(int holder, bool killed) = 0;
 
     virtual bool agent_runs() = 0;
+    // It may decline.
     virtual void kill_agent() = 0;
     virtual void start_agent() = 0;
     virtual void reset(const std::string& address) = 0;

@@ -1,8 +1,11 @@
 #include "tests/support/node.h"
 
+#include <sys/mman.h>
+
 #include <iostream>
 
 #include "proto/unit.h"
+#include "tests/support/played_plugin.h"
 
 namespace verbshare::test {
 
@@ -43,7 +46,12 @@ void Node::start_agent(const Command& options) {
     Command command{program("verbshare-agent"), "--state-dir", state_.root, "--config",
                     scratch_ / "config.yaml"};
     command.insert(command.end(), options.begin(), options.end());
-    agent_ = std::make_unique<Process>(command, environment_);
+    Environment environment = environment_;
+    if (agent_faults_) {
+        environment["LD_PRELOAD"].insert(0, test_program("libsystem-faults.so") + " ");
+        environment[SystemFaults::kVariable] = scratch_ / "faults";
+    }
+    agent_ = std::make_unique<Process>(command, environment);
     if (!agent_->says("agent ready")) {
         throw std::runtime_error("the agent did not start:\n" + agent_->output());
     }
@@ -52,6 +60,23 @@ void Node::start_agent(const Command& options) {
 void Node::restart_with(const std::string& config) {
     set_config(config);
     start_agent();
+}
+
+SystemFaults& Node::agent_faults() {
+    if (agent_faults_) return *agent_faults_;
+    const Path path = scratch_.write("faults", std::string(sizeof(SystemFaults), '\0'));
+    const Fd file = must(open_file(path.c_str(), O_RDWR));
+    void* mapped =
+        mmap(nullptr, sizeof(SystemFaults), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+    if (mapped == MAP_FAILED) throw std::runtime_error("cannot map " + path.native());
+    agent_faults_.reset(static_cast<SystemFaults*>(mapped),
+                        [](void* at) { munmap(at, sizeof(SystemFaults)); });
+    return *agent_faults_;
+}
+
+PlayedPlugin& Node::played_plugin() const {
+    if (!played_plugin_) played_plugin_ = std::make_shared<PlayedPlugin>(state_);
+    return *played_plugin_;
 }
 
 Result<pb::Reply> Node::call(const pb::Request& request) const {
@@ -140,26 +165,25 @@ Path Node::allocate(const std::vector<std::string>& units) {
         }
     }
     record.mutable_units()->Assign(units.begin(), units.end());
-    last_allocation_ = std::max<int64_t>(last_allocation_ + 1,
-                                         std::chrono::system_clock::now().time_since_epoch() / 1ns);
-    record.set_allocated_unix_nanos(last_allocation_);
     record.set_pod_files(offered.pod_files());
-
-    const std::string name = random_name();
-    must(make_directory(state_.drafts() / name, 0755));
-    must(replace_file(state_.drafts() / name / kGrantRecordFile, encode_state(record), 0444));
-    std::filesystem::rename(state_.drafts() / name, state_.grants() / name);
-    return state_.grants() / name;
+    return played_plugin().allocate(record);
 }
 
 Result<> Node::start(const std::vector<std::string>& units, const std::vector<std::string>& linked,
                      uint32_t timeout_ms) const {
+    const auto names = played_plugin().start(units, linked);
+    if (!names) return names.error();
     pb::Request request;
-    request.mutable_start()->mutable_units()->Assign(units.begin(), units.end());
-    request.mutable_start()->mutable_linked_units()->Assign(linked.begin(), linked.end());
+    request.mutable_start()->mutable_grants()->Assign(names->begin(), names->end());
     request.mutable_start()->set_timeout_ms(timeout_ms);
     if (auto reply = call(request); !reply) return reply.error();
     return {};
+}
+
+void Node::list_owners(const std::map<std::string, std::vector<std::string>>& units_by_pod) const {
+    pb::Request request;
+    *request.mutable_use() = played_plugin().list(units_by_pod);
+    must(call(request));
 }
 
 Environment Node::container(const std::vector<Path>& grants) {

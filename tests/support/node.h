@@ -9,9 +9,12 @@
 #include "tests/support/checks.h"
 #include "tests/support/process.h"
 #include "tests/support/simulator.h"
+#include "tests/support/system_faults.h"
 #include "tests/support/temp_dir.h"
 
 namespace verbshare::test {
+
+class PlayedPlugin;
 
 using Lines = std::vector<std::string>;
 
@@ -43,6 +46,9 @@ public:
     // Kills any earlier agent, and waits until the new one is ready.
     void start_agent(const Command& options = {});
     void restart_with(const std::string& config);
+    // What goes wrong for agents that start after the first call. The test needs the program
+    // `system-faults`.
+    SystemFaults& agent_faults();
 
     const TempDir& scratch() const { return scratch_; }
     const StateDir& state() const { return state_; }
@@ -72,6 +78,9 @@ public:
     // As PreStartContainer does.
     Result<> start(const std::vector<std::string>& units,
                    const std::vector<std::string>& linked = {}, uint32_t timeout_ms = 25000) const;
+    // As a list from PodResources does. The key is a pod's name; its namespace is shop, and its
+    // container main.
+    void list_owners(const std::map<std::string, std::vector<std::string>>& units_by_pod) const;
     // The environment of a container that has these grants.
     Environment container(const std::vector<Path>& grants);
     // Allocates and starts units that no earlier call took, and returns the container's
@@ -87,13 +96,16 @@ protected:
     static void print_log_on_failure(const char* name, const Process* daemon);
 
 private:
+    PlayedPlugin& played_plugin() const;
+
     TempDir scratch_;
     StateDir state_{scratch_ / "state"};
     std::unique_ptr<Simulator> simulator_;
     Environment environment_;
     std::unique_ptr<Process> agent_;
     std::array<uint32_t, 2> next_unit_{};
-    int64_t last_allocation_ = 0;
+    mutable std::shared_ptr<PlayedPlugin> played_plugin_;
+    std::shared_ptr<SystemFaults> agent_faults_;
 };
 
 // Says "holding", and moves data until SIGTERM.

@@ -30,7 +30,7 @@ groups:
       - alert: VerbshareDeviceUnhealthy
         expr: |
           max by (node, pool, device, reason) (
-            verbshare_device_fault{reason!~"paused|stock_short"}
+            verbshare_device_fault{reason!~"paused|stock_short|too_many_leases"}
           ) == 1
         for: 5m
         labels: {severity: warning}

@@ -6,6 +6,7 @@
 namespace verbshare::test {
 namespace {
 
+using namespace std::string_literals;
 using Life = SimulatedNode;
 
 TEST_F(Life, StartMovesPagesFromTheStockAndTakesNoMore) {
@@ -104,24 +105,53 @@ TEST_F(Life, AnInitContainersUnitsServeTwoLaterContainers) {
     EXPECT_NE(first.ask("pd-number"), second.ask("pd-number"));
 }
 
-TEST_F(Life, BadDeviceIdsAreRefusedAndHarmNoGrant) {
+TEST_F(Life, AStartOfNoKnownGrantIsRefusedAndHarmsNone) {
     const Environment container = node.new_container(1);
-    const std::string id = tds(0, 1)[0];
-    const std::vector<std::pair<std::vector<std::string>, std::string>> cases{
-        {{}, "no device IDs"},
-        {{id, id}, "is repeated"},
-        {{"../../etc-td-0"}, "device ID"},
-        {{id + "\nforged"}, "device ID"},
-        {{std::string(100000, 'a') + "-td-0"}, "device ID"},
-        {{std::string(kNic) + "-td-99999999999"}, "device ID"},
-        {{"0000:99:00.0-td-0"}, "no grant has exactly these units"},
-    };
-    for (const auto& [units, words] : cases) {
-        const Result<> refused = node.start(units);
-        ASSERT_FALSE(refused) << words;
-        EXPECT_THAT(refused.error().message.c_str(), HasSubstr(words));
+    pb::Request request;
+    request.mutable_start();
+    EXPECT_THAT(node.call(request).error().message.c_str(), HasSubstr("plugin of that release"));
+    for (const std::string& name :
+         {""s, ".."s, "../runs"s, "a\nforged"s, std::string(100000, 'a')}) {
+        request.mutable_start()->clear_grants();
+        request.mutable_start()->add_grants(name);
+        EXPECT_EQ(node.call(request).code(), ENOENT);
     }
     ScriptedHolder(container).does({"open", "write"});
+}
+
+TEST_F(Life, AskingForTheStatusChangesNothing) {
+    node.new_container(2);
+    ASSERT_TRUE(eventually([&] { return node.status().leases_size() == 1; }));
+    const Counts calls = sim.calls(kNic);
+    for (int count = 0; count < 50; ++count) {
+        node.status();
+    }
+    EXPECT_EQ(sim.calls(kNic), calls);
+    ScriptedHolder(node.container({node.allocate(tds(0, 2))})).does({"open"});
+}
+
+TEST_F(Life, TheAuditAndTheDrainNeedNobodyToAsk) {
+    ScriptedHolder holder(node.new_container(1));
+    holder.does({"open", "steal-page"});
+    EXPECT_TRUE(node.agent().says("over-use"));
+    holder.process().stop();
+    EXPECT_TRUE(node.agent().says("lease ended"));
+}
+
+TEST_F(Life, ARunThatFailsHasGivenItsUnitsBackWhenItIsTold) {
+    sim.fail(kNic, "open", 1, EINVAL);
+    const Command command{program("verbsharectl"),
+                          "run",
+                          "--state-dir",
+                          node.state().root,
+                          "--td",
+                          "8",
+                          "--",
+                          "true"};
+    EXPECT_EQ(run(command, sim.environment()).status, 1);
+    EXPECT_EQ(node.status().units(0).free(), 8);
+    EXPECT_THAT(list_directory(node.state().runs()), testing::IsEmpty());
+    EXPECT_EQ(run(command, sim.environment()).status, 0);
 }
 
 TEST_F(Life, ARunsNameIsNeverAPath) {

@@ -136,7 +136,7 @@ TEST_F(Restart, AStopBySignalLeavesNoSocketAndTheHolderRunning) {
     ScriptedHolder holder(node.container({grant}));
     holder.does({"open", "start-traffic"});
     EXPECT_EQ(node.agent().stop(SIGTERM), 0);
-    EXPECT_THAT(list_directory(grant), testing::ElementsAre("record", "start"));
+    EXPECT_THAT(list_directory(grant), testing::ElementsAre("opened", "record"));
     EXPECT_FALSE(std::filesystem::exists(node.state().control_socket()));
     EXPECT_TRUE(holder.traffic_goes_on());
     node.start_agent();
@@ -184,6 +184,11 @@ TEST(FullDisk, IsReportedAndHarmsNoGrant) {
     EXPECT_TRUE(node.agent().says("No space left on device"));
     EXPECT_THAT(node.status().problems(), testing::Contains(HasSubstr("No space left")));
     EXPECT_TRUE(node.inventory().resources(0).offers(0).unhealthy().empty());
+    pb::Request request;
+    request.mutable_inventory();
+    const pb::Inventory asked = must(node.call(request)).inventory();
+    EXPECT_EQ(asked.resources(0).offers(0).fault().reason(), "port_down");
+    EXPECT_THAT(asked.broken(), HasSubstr("No space left"));
     ScriptedHolder(container).does({"open"});
 
     // Its sockets need inodes, which its predecessor's give up.

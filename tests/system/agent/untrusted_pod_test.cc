@@ -1,6 +1,7 @@
 // A pod sends what libverbshare never would, beside a neighbour that must not notice.
 
 #include <netinet/in.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -189,16 +190,32 @@ TEST_F(UntrustedPod, ASilentClientIsSentAway) {
     EXPECT_THAT(verdict(RawClient(grant)), StartsWith("EAGAIN no request came within 5 s"));
 }
 
-TEST_F(UntrustedPod, ClientsThatNeverReadAreLimitedAndHoldUpNobody) {
+// The kernel charges fds in flight to the agent's user, and so to every root process of the node.
+TEST_F(UntrustedPod, ClientsThatNeverReadHaveFewFdsInFlightAndHoldUpNobody) {
+    std::list<RawClient> clients;
+    for (int count = 0; count < 32; ++count) {
+        clients.emplace_back(grant).send_open();
+        pollfd answered{clients.back().socket(), POLLIN};
+        ASSERT_EQ(poll(&answered, 1, 60'000), 1);
+        if (count % 2 == 0) shutdown(clients.back().socket(), SHUT_WR);
+    }
+    EXPECT_THAT(ScriptedHolder(impatient(node.container({grant}))).ask("open"),
+                HasSubstr("have yet to read their leases"));
+    ScriptedHolder(node.container({neighbour})).does({"open", "write"});
+
+    ScriptedHolder patient(node.container({grant}));
+    patient.tell("open");
+    EXPECT_EQ(verdict(clients.front()), "0");
+    EXPECT_EQ(patient.hear(), "ok");
+}
+
+TEST_F(UntrustedPod, HoldersAreLimitedAndHoldUpNobody) {
     allow_fds(4096);
     std::list<RawClient> clients;
     for (int count = 0; count < 512; ++count) {
         clients.emplace_back(grant).send_open();
+        must(clients.back().receive());
     }
-    ASSERT_TRUE(eventually([&] {
-        const pb::Status status = node.status();
-        return status.leases_size() == 1 && status.leases(0).holders() == 512;
-    }));
     const RawClient one_too_many(grant);
     one_too_many.send_open();
     EXPECT_THAT(verdict(one_too_many), AllOf(StartsWith("EMFILE"), HasSubstr("512")));

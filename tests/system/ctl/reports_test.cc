@@ -76,23 +76,15 @@ TEST(CtlReports, StatusShowsUnitsAndLeasesByPodName) {
     Node node({.nics = {"--devices", "2"}, .config = kSmallPool});
     Process holder({program("verbshare-hello"), "--hold", "--threads", "4"}, node.new_container(3));
     ASSERT_TRUE(holder.says("holding")) << holder.output();
-    pb::Request request;
-    auto& owner = *request.mutable_owners()->add_owners();
-    owner.mutable_container()->set_namespace_("store");
-    owner.mutable_container()->set_pod("kv-0");
-    owner.mutable_container()->set_name("kv");
-    for (const std::string& unit : node.units(pb::UNIT_KIND_TD, 0, 3)) {
-        owner.add_units(unit);
-    }
-    request.mutable_owners()->set_listed_unix_nanos(INT64_MAX);
-    must(node.call(request));
+    node.list_owners({{"kv-0", node.units(pb::UNIT_KIND_TD, 0, 3)}});
+    ASSERT_TRUE(eventually([&] { return node.status().leases(0).pages_used() == 2; }));
     node.sim().fault("mlx5_1", "port-down");
     ASSERT_TRUE(eventually([&] { return node.status().devices(1).has_fault(); }));
 
     EXPECT_THAT(ctl(node, {"status"}).output,
                 AllOf(ContainsRegex("rdma/p-td +0000:00:10.0 +mlx5_0 +8 +3 +5 +ok\n"),
                       ContainsRegex("rdma/p-td +0000:00:11.0 +mlx5_1 +8 +0 +0 +port down, [0-9]+s"),
-                      ContainsRegex("store/kv-0/kv +0000:00:10.0 +open +1 +2/3 +0/0\n"),
+                      ContainsRegex("shop/kv-0/main +0000:00:10.0 +open +1 +2/3 +0/0\n"),
                       HasSubstr("check the cable")));
     const auto status = parsed<report::Status>(ctl(node, {"status", "--json"}));
     EXPECT_EQ(status.resources(0).granted(), 3U);

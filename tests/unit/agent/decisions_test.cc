@@ -1,9 +1,9 @@
 // The agent's plain functions: health, the units of a run, and rates.
 #include <random>
 
-#include "agent/control/run_plan.h"
 #include "agent/devices/health.h"
-#include "agent/pods/token_bucket.h"
+#include "agent/grants/run_plan.h"
+#include "agent/leases/token_bucket.h"
 #include "tests/unit/agent/granting.h"
 
 namespace verbshare::test {

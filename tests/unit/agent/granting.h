@@ -21,22 +21,19 @@ std::string message_of(const Result<T>& result) {
     return result ? "" : result.error().message.c_str();
 }
 
-// A state directory, and a clock that moves only when a test moves it.
 class Granting : public testing::Test {
 protected:
     Granting() { must(state_.create()); }
 
     Path write(const std::vector<std::string>& units) {
-        return write_grant(state_, units, now_ += 1ms);
+        return write_grant(state_, record_of(units));
     }
     GrantPtr grant(const std::vector<std::string>& units) {
-        const Path directory = write(units);
-        return must(load_grant(directory, directory.filename(), ""));
+        return must(load_grant(write(units), ""));
     }
 
     TempDir directory_;
     StateDir state_{directory_.path()};
-    WallTime now_ = wall_time();
 };
 
 }  // namespace verbshare::test

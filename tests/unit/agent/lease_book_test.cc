@@ -1,13 +1,11 @@
-#include "agent/leases/lease_book.h"
-
-#include "tests/model/fake_nic.h"
+#include "agent/leases/lease_service.h"
+#include "tests/model/bare_agent.h"
 #include "tests/unit/agent/granting.h"
 
 namespace verbshare::test {
 namespace {
 
 using uverbs::Object;
-using Grants = std::vector<GrantPtr>;
 
 // The pool has 4 TD units and 1 VAR unit, and a neighbour has all the rest of the device.
 class LeaseBookTest : public Granting {
@@ -17,10 +15,10 @@ protected:
     struct Held {
         Grants grants;
         std::vector<Fd> records;
-        Handout handout;
+        OpenedLease lease;
 
-        FakeContext& context() const { return static_cast<FakeContext&>(*handout.context); }
-        wire::Table table() const { return must(wire::Table::read(handout.table->get())); }
+        FakeContext& context() const { return static_cast<FakeContext&>(*lease.context); }
+        wire::Table table() const { return must(wire::Table::read(lease.table->get())); }
     };
 
     LeaseBookTest() {
@@ -35,24 +33,31 @@ protected:
     }
     void open_stock() {
         book_->open_stock(must(nic_.create_context()), nic_.limits());
-        book_->reserve({.capacity = {4, 1, 5}});
+        book_->reserve({4, 1, 5});
     }
-    Result<> prepare(const Grants& grants) { return book_->prepare(claim_on("a", grants)); }
-    Result<Held> open(const Grants& grants, bool may_create = true) {
+    Result<Done> prepare(const Grants& grants) {
+        return without_waiting(prepare_lease(*book_, request_on("a", grants)));
+    }
+    Result<Held> open(const Grants& grants) {
         Held held{grants};
         std::vector<Credential> credentials;
         for (const GrantPtr& grant : grants) {
             credentials.push_back(
                 {grant, held.records.emplace_back(must(open_record(grant->directory))).get()});
         }
-        auto handout = book_->open(claim_on("a", grants), credentials, may_create);
-        if (!handout) return handout.error();
-        held.handout = std::move(*handout);
+        LeaseBudget budget;
+        const auto done =
+            without_waiting(open_lease(*book_, request_on("a", grants), credentials, budget));
+        if (!done) return done.error();
+        held.lease = done->lease.value_or(OpenedLease());
         return held;
     }
-    Result<> hand_back(const Held& held, const Grants& grants, const ContextPtr& context) {
-        return book_->hand_back(claim_on("a", grants), context, held.table(),
-                                held.handout.table->get());
+    Result<Done> hand_back(const Held& held, const Grants& grants, const ContextPtr& context) {
+        return without_waiting(hand_back_lease(*book_, request_on("a", grants), {}, context,
+                                               held.table(), held.lease.table->get()));
+    }
+    void settle() {
+        book_->settle([] { return false; });
     }
     std::vector<std::string_view> states() const {
         std::vector<std::string_view> names;
@@ -63,7 +68,7 @@ protected:
     }
     Amount stocked() const { return book_->report().held; }
     void expect_at_rest() {
-        book_->settle();
+        settle();
         EXPECT_THAT(states(), IsEmpty());
         EXPECT_EQ(stocked(), kFull);
         EXPECT_EQ(nic_.contexts().size(), 1);
@@ -97,10 +102,9 @@ TEST_F(LeaseBookTest, SharesAContextUntilTheLastHolderGoesAndThenMakesAFreshOne)
     std::optional first = must(open({tds_}));
     std::optional second = must(open({tds_}));
     const uint64_t context = first->context().id();
-    EXPECT_TRUE(first->handout.fresh && !second->handout.fresh);
     EXPECT_EQ(second->context().id(), context);
     first.reset();
-    book_->settle();
+    settle();
     EXPECT_THAT(states(), ElementsAre("open"));
     second.reset();
     EXPECT_NE(must(open({tds_})).context().id(), context);
@@ -111,7 +115,7 @@ TEST_F(LeaseBookTest, JoinsGrantsThatStartedApartByMovingTheSmaller) {
     must(prepare({tds_}));
     const uint64_t larger = nic_.contexts().back()->id();
     const Held held = must(open({var_, tds_}));
-    book_->settle();
+    settle();
     EXPECT_EQ(held.context().id(), larger);
     EXPECT_THAT(states(), ElementsAre("open"));
     EXPECT_EQ(stocked(), (Amount{6, 0}));
@@ -122,7 +126,7 @@ TEST_F(LeaseBookTest, KeepsALinkedLeaseThroughAStartThatIsNotLinked) {
     must(prepare({tds_, var_}));
     must(prepare({var_}));
     EXPECT_EQ(stocked(), (Amount{6, 0}));
-    book_->release(var_);
+    var_->idle = true;
     expect_at_rest();
 }
 
@@ -130,7 +134,7 @@ TEST_F(LeaseBookTest, TakesUnitsFromALeaseWithNoHolderAndWaitsForOneWithAHolder)
     const GrantPtr next = grant({"a-td-1", "a-td-2"});
     must(prepare({next}));
     std::optional held = must(open({tds_}));
-    book_->release(tds_);
+    tds_->idle = true;
     EXPECT_EQ(prepare({next}).code(), EAGAIN);
     EXPECT_EQ(open({next}).code(), EAGAIN);
     EXPECT_EQ(open({grant({"a-td-0", "a-td-1"})}).code(), EAGAIN);
@@ -139,16 +143,68 @@ TEST_F(LeaseBookTest, TakesUnitsFromALeaseWithNoHolderAndWaitsForOneWithAHolder)
     EXPECT_NE(must(open({next})).context().id(), context);
 }
 
-TEST_F(LeaseBookTest, LetsASupersededGrantJoinButNotBeginALease) {
+TEST_F(LeaseBookTest, LetsAGrantThatIsOverJoinButNotBeginALease) {
     std::optional held = must(open({tds_}));
-    EXPECT_TRUE(open({tds_}, false));
+    tds_->over = true;
+    EXPECT_TRUE(open({tds_}));
     held.reset();
-    EXPECT_EQ(open({tds_}, false).code(), ESTALE);
+    EXPECT_EQ(open({tds_}).code(), ESTALE);
+}
+
+TEST_F(LeaseBookTest, ServesANeighbourBetweenAnyTwoStepsOfADrain) {
+    std::optional held = must(open({tds_, var_}));
+    for (int queue = 0; queue < 200; ++queue) {
+        held->context().create_qp();
+    }
+    held.reset();
+    const GrantPtr neighbour = grant({"a-td-2", "a-td-3"});
+    const Held lasting = must(open({neighbour}));
+    int steps = 0;
+    for (; states().size() > 1; ++steps) {
+        int calls = 0;
+        nic_.faults().refuse = [&](std::string_view) { return ++calls, 0; };
+        book_->settle([] { return true; });
+        nic_.faults() = {};
+        ASSERT_LE(calls, 2);
+        ASSERT_TRUE(open({neighbour}));
+        ASSERT_EQ(book_->report().wanted.beyond(stocked()), Amount{});
+    }
+    EXPECT_GT(steps, 200);
+    EXPECT_EQ(stocked(), (Amount{7, 1}));
+    EXPECT_EQ(nic_.pages().count(FakePool::kLost), 0);
+}
+
+TEST_F(LeaseBookTest, HasARequestWaitForALargeDrainOfItsOwnUnits) {
+    std::optional held = must(open({tds_}));
+    for (int queue = 0; queue < 200; ++queue) {
+        held->context().create_qp();
+    }
+    held.reset();
+    EXPECT_TRUE(std::get<MustWait>(prepare_lease(*book_, request_on("a", {tds_}))).for_agent);
+    settle();
+    EXPECT_TRUE(open({tds_}));
+}
+
+TEST_F(LeaseBookTest, TakesAHoldThatCannotBeReadAsHeld) {
+    std::optional held = must(open({tds_}));
+    held->context().create_qp();
+    const RecordFiles::Files readable = tds_->records.all();
+    const Path record = tds_->directory / kGrantRecordFile;
+    tds_->records.set({std::make_shared<Fd>(must(open_file(record.c_str(), O_PATH)))});
+    settle();
+    EXPECT_EQ(held->context().count(Object::kQp), 1);
+
+    restart({tds_});
+    EXPECT_THAT(message_of(open({grant({"a-td-0"})})), HasSubstr("cannot read a file's locks"));
+    tds_->records.set(readable);
+    must(hand_back(*held, held->grants, held->lease.context));
+    held.reset();
+    expect_at_rest();
 }
 
 TEST_F(LeaseBookTest, IsDrainingUntilALeftoverMappingGoes) {
     auto mappings = must(open({var_})).context().map_all();
-    book_->settle();
+    settle();
     EXPECT_THAT(states(), ElementsAre("draining"));
     EXPECT_EQ(prepare({grant({"a-var-0"})}).code(), EAGAIN);
     mappings.reset();
@@ -164,7 +220,7 @@ TEST_F(LeaseBookTest, DoesNotLetAContainerThatKeepsItsMappingsEatOtherUnits) {
 TEST_F(LeaseBookTest, LimitsTheClosedLeasesThatAContainerKeepsAlive) {
     std::vector<ContextPtr> kept;
     while (kept.size() < LeaseBook::kMaxLingering) {
-        kept.push_back(must(open({tds_})).handout.context);
+        kept.push_back(must(open({tds_})).lease.context);
     }
     EXPECT_EQ(open({tds_}).code(), EAGAIN);
     kept.pop_back();
@@ -178,7 +234,7 @@ TEST_F(LeaseBookTest, LosesNothingWhicheverCallFails) {
             int calls = 0;
             nic_.faults().refuse = [&](std::string_view) { return ++calls == nth ? code : 0; };
             std::ignore = open({tds_, var_});
-            book_->settle();
+            settle();
             nic_.faults() = {};
             ASSERT_TRUE(book_->report().stocked);
             expect_at_rest();
@@ -189,7 +245,7 @@ TEST_F(LeaseBookTest, LosesNothingWhicheverCallFails) {
 
 TEST_F(LeaseBookTest, BlamesTheNeighbourThatTookAReservedVar) {
     nic_.faults().neighbour_catches = [] { return true; };
-    const Result<> prepared = prepare({var_});
+    const auto prepared = prepare({var_});
     ASSERT_EQ(prepared.code(), ENOSPC);
     EXPECT_THAT(message_of(prepared), HasSubstr("outside verbshare"));
     nic_.faults() = {};
@@ -204,8 +260,8 @@ TEST_F(LeaseBookTest, DoesNotReserveAHeldLeasesPagesAgainAfterARestart) {
     EXPECT_EQ(stocked(), (Amount{6, 0}));
     EXPECT_THAT(message_of(open({tds_, var_})), HasSubstr("handed the lease back"));
 
-    must(hand_back(*held, held->grants, held->handout.context));
-    EXPECT_EQ(must(open({tds_, var_})).handout.context, held->handout.context);
+    must(hand_back(*held, held->grants, held->lease.context));
+    EXPECT_EQ(must(open({tds_, var_})).lease.context, held->lease.context);
     held.reset();
     expect_at_rest();
 }
@@ -214,8 +270,8 @@ TEST_F(LeaseBookTest, TakesBackOnlyTheRightContextFromTheRightGrants) {
     const Held one = must(open({tds_}));
     const Held other = must(open({var_}));
     restart({tds_, var_});
-    EXPECT_EQ(hand_back(one, other.grants, one.handout.context).code(), ESTALE);
-    EXPECT_EQ(hand_back(one, one.grants, other.handout.context).code(), EINVAL);
+    EXPECT_EQ(hand_back(one, other.grants, one.lease.context).code(), ESTALE);
+    EXPECT_EQ(hand_back(one, one.grants, other.lease.context).code(), EINVAL);
     EXPECT_EQ(open({tds_}).code(), EAGAIN);
     EXPECT_EQ(open({var_}).code(), EAGAIN);
 }
@@ -225,10 +281,10 @@ TEST_F(LeaseBookTest, WaitsForTheKernelToFreeALeaseThatWasNeverHandedBack) {
     restart({var_});
     // A dying process lets go of its record before the kernel has torn its context down.
     held->records.clear();
-    book_->settle();
+    settle();
     EXPECT_EQ(prepare({grant({"a-var-0"})}).code(), EAGAIN);
     held.reset();
-    book_->settle();
+    settle();
     expect_at_rest();
 }
 
@@ -256,11 +312,11 @@ TEST_F(LeaseBookTest, LetsGoOfAllButOpenLeasesWhenPaused) {
 
 TEST_F(LeaseBookTest, HonoursAGrantBeyondAPoolThatShrank) {
     const GrantPtr surplus = grant({"a-td-3"});
-    book_->reserve({.capacity = {2, 0, 2}, .surplus = {3}});
+    book_->reserve({2, 0, 2, {3}});
     nic_.neighbour_drains();
     EXPECT_EQ(stocked(), (Amount{6, 0}));
     const Held held = must(open({surplus}));
-    book_->settle();
+    settle();
     EXPECT_EQ(stocked(), (Amount{4, 0}));
 }
 
@@ -268,7 +324,7 @@ TEST_F(LeaseBookTest, AuditsWhatAHolderAddsAndDestroys) {
     nic_.neighbour_leaves();
     std::optional held = must(open({tds_, var_}));
     const auto audited = [this] {
-        book_->audit_open_leases();
+        book_->audit_leases(Clock::time_point::max(), [] { return false; });
         return book_->report().leases.at(0).audit;
     };
     EXPECT_THAT(audited().findings, IsEmpty());

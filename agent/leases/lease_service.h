@@ -1,0 +1,63 @@
+#pragma once
+
+#include "agent/grants/holds.h"
+#include "agent/leases/lease_budget.h"
+#include "agent/leases/open_statistics.h"
+#include "agent/leases/pending_request.h"
+
+namespace verbshare {
+
+// A pod's request, once its grants have been checked.
+struct PodRequest {
+    std::chrono::milliseconds timeout;
+    std::vector<Credential> credentials;
+    // Of a hand-back, unchecked: a uverbs fd and a table for each device.
+    std::vector<std::pair<int, int>> devices;
+    std::shared_ptr<void> fds;  // keeps all those open
+    std::shared_ptr<LeaseBudget> budget;
+};
+
+// All that can be asked about a lease. Each call runs one function below on each of the grants'
+// devices. The answer comes later, on the loop, unless the PendingRequest is dropped first.
+class LeaseService {
+public:
+    using Pending = std::shared_ptr<PendingRequest>;
+    using Answer = PendingRequest::Answer;
+
+    LeaseService(EventLoop& loop, DeviceSet& devices) : loop_(loop), devices_(devices) {}
+
+    // Pre-creates the lease of a container that is starting.
+    [[nodiscard]] Pending prepare(const Grants& grants, Clock::duration timeout, Answer answer);
+    // Makes the pod's process a holder.
+    [[nodiscard]] Pending open(const PodRequest& request, Answer answer);
+    // Takes the context of a lease that an earlier agent handed out.
+    [[nodiscard]] Result<Pending> hand_back(const PodRequest& request, Answer answer);
+    // Answers once the grants' leases have been drained, or have been found to be held.
+    [[nodiscard]] Pending drain(const Grants& grants, Clock::duration timeout, Answer answer);
+
+    // Has the grants' devices look for leases that nobody needs any more.
+    void settle(const Grants& grants);
+    // Wakes the requests that wait. Call it after any change of a device.
+    void devices_changed();
+
+    const pb::OpenStatistics& statistics() const { return statistics_.totals(); }
+
+private:
+    Pending begin(const std::vector<std::string>& addresses, const Grants& grants,
+                  Clock::duration timeout, PendingRequest::Work work, Answer answer);
+
+    EventLoop& loop_;
+    DeviceSet& devices_;
+    std::vector<std::weak_ptr<PendingRequest>> pending_;
+    OpenStatistics statistics_;
+};
+
+// One device's part of each call, on that device's worker.
+Outcome prepare_lease(LeaseBook& book, const LeaseRequest& request);
+Outcome open_lease(LeaseBook& book, const LeaseRequest& request,
+                   const std::vector<Credential>& credentials, LeaseBudget& budget);
+Outcome hand_back_lease(LeaseBook& book, const LeaseRequest& request,
+                        const std::vector<Credential>& credentials,
+                        const Result<ContextPtr>& context, const wire::Table& table, int table_fd);
+
+}  // namespace verbshare

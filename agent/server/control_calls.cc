@@ -1,0 +1,172 @@
+#include "agent/server/control_calls.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "agent/reports/status.h"
+#include "agent/state/set_aside.h"
+
+namespace verbshare {
+namespace {
+
+using namespace std::chrono_literals;
+
+int64_t memlock_bytes() {
+    rlimit limit{};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    return limit.rlim_cur == RLIM_INFINITY ? -1 : static_cast<int64_t>(limit.rlim_cur);
+}
+
+Error of_another_release() {
+    return fail(ENOSYS, "agent " VERBSHARE_VERSION " does not know this request")
+        .with_fix("use the verbsharectl and the plugin of that release");
+}
+
+}  // namespace
+
+void ControlCalls::handle(const pb::Request& request, Session& session, const Respond& respond) {
+    const auto once_ready = [&](std::function<void()> call) {
+        session.pending = reconciler_.when([this] { return reconciler_.ready(); }, std::move(call));
+    };
+    switch (request.call_case()) {
+        case pb::Request::kStatus:
+            return respond(status());
+        case pb::Request::kInventory:
+            return send_inventory(request.inventory(), session, respond);
+        case pb::Request::kStart:
+            return start(request.start(), session, respond);
+        case pb::Request::kUse:
+            reconciler_.catch_up();
+            the_.leases.settle(the_.grants.note_use(request.use()));
+            return respond(pb::Reply());
+        case pb::Request::kPlugin:
+            session.plugin = std::make_shared<pb::PluginRequest>(request.plugin());
+            plugin_ = session.plugin;
+            return respond(pb::Reply());
+        case pb::Request::kPause:
+            return once_ready([=, this, &session] { pause(request.pause(), session, respond); });
+        case pb::Request::kRun:
+            return once_ready([=, this, &session] { begin_run(request.run(), session, respond); });
+        case pb::Request::kEndRun:
+            return end_run(request.end_run().name(), session, respond, pb::Reply());
+        default:
+            return respond(of_another_release());
+    }
+}
+
+pb::Reply ControlCalls::status() const {
+    pb::Reply reply;
+    pb::Status& status = *reply.mutable_status();
+    status = describe_node(the_.config,
+                           draw_up_accounts(the_.config, the_.devices.all(), the_.grants.in_use()));
+    status.set_version(VERBSHARE_VERSION);
+    status.set_ready(reconciler_.ready());
+    status.set_exclusive_netns(the_.devices.exclusive_netns());
+    status.set_memlock_bytes(memlock_bytes());
+    *status.mutable_opens() = the_.leases.statistics();
+    if (const auto plugin = plugin_.lock()) {
+        status.set_plugin_connected(true);
+        *status.mutable_registered() = plugin->registered();
+    }
+    if (const auto& problem = the_.devices.driver_problem()) status.add_problems(*problem);
+    for (const auto& problem :
+         {reconciler_.broken(), the_.pod_files.problem(), set_aside_problem(the_.state)}) {
+        if (problem) status.add_problems(problem->message.c_str());
+    }
+    return reply;
+}
+
+void ControlCalls::send_inventory(const pb::InventoryRequest& request, Session& session,
+                                  const Respond& respond) {
+    const uint64_t known = request.wait() ? session.inventory_version : 0;
+    session.pending =
+        reconciler_.when([this, known] { return reconciler_.inventory_version() > known; },
+                         [this, &session, respond] {
+                             session.inventory_version = reconciler_.inventory_version();
+                             pb::Reply reply;
+                             *reply.mutable_inventory() = reconciler_.inventory();
+                             respond(reply);
+                         });
+}
+
+void ControlCalls::start(const pb::StartRequest& request, Session& session,
+                         const Respond& respond) {
+    if (request.grants().empty()) return respond(of_another_release());
+    reconciler_.catch_up();
+    Grants grants;
+    for (const std::string& name : request.grants()) {
+        if (!the_.grants.find(name)) reconciler_.check_directory();
+        const GrantPtr grant = grants.emplace_back(the_.grants.find(name));
+        if (!grant) {
+            return respond(
+                fail(ENOENT, "the container's grant was lost, or its units went to a later pod")
+                    .with_fix("recreate the pod"));
+        }
+        GrantStore::note_start(*grant);
+    }
+    if (auto mended = reconciler_.mend(grants); !mended) return respond(mended.error());
+    session.pending = the_.leases.prepare(
+        grants, std::chrono::milliseconds(request.timeout_ms()), [respond](const auto& prepared) {
+            prepared ? respond(pb::Reply()) : respond(prepared.error());
+        });
+}
+
+void ControlCalls::pause(const pb::PauseRequest& request, Session& session,
+                         const Respond& respond) {
+    if (auto changed = the_.devices.set_paused(request.device(), request.paused()); !changed)
+        return respond(changed.error());
+    reconciler_.run();
+    const auto done = [this] {
+        return std::ranges::all_of(the_.devices.all(), [](const auto& entry) {
+            const Device& device = entry.second;
+            const bool lets_go = device.assignment().paused && !device.worker().idle();
+            return device.worker().hung() || !(lets_go || device.starting());
+        });
+    };
+    session.pending = reconciler_.when(done, [this, respond] { respond(status()); });
+}
+
+void ControlCalls::begin_run(const pb::RunRequest& request, Session& session,
+                             const Respond& respond) {
+    reconciler_.catch_up();
+    reconciler_.run();
+    if (has_other_source()) {
+        return respond(
+            fail(EBUSY, "a kubelet manages this agent's pools, and would not know of a run's units")
+                .with_fix("run a pod, or pass another --state-dir"));
+    }
+    const std::string name = request.name();
+    const auto grants = the_.runs.begin(request, reconciler_.inventory());
+    const Result<> made = grants ? reconciler_.mend(*grants) : grants.error();
+    if (!made)
+        return grants ? end_run(name, session, respond, made.error()) : respond(made.error());
+    session.pending = the_.leases.prepare(*grants, 25s, [=, this, &session](const auto& prepared) {
+        if (!prepared) return end_run(name, session, respond, prepared.error());
+        pb::Reply reply;
+        reply.mutable_run()->set_grants_directory(the_.state.runs() / name);
+        respond(reply);
+    });
+}
+
+// So that the next run finds the units free.
+void ControlCalls::end_run(const std::string& name, Session& session, const Respond& respond,
+                           const Result<pb::Reply>& reply) {
+    session.pending = the_.leases.drain(the_.runs.end(name), 20s, [=, this](const auto&) {
+        reconciler_.run();
+        respond(reply);
+    });
+}
+
+bool ControlCalls::has_other_source() const {
+    const auto has_other = [](const Grants& grants) {
+        return std::ranges::any_of(grants,
+                                   [](const GrantPtr& grant) { return grant->run.empty(); });
+    };
+    return !plugin_.expired() ||
+           std::ranges::any_of(
+               draw_up_accounts(the_.config, the_.devices.all(), the_.grants.in_use()),
+               [&](const Account& account) { return has_other(account.in_use.grants); });
+}
+
+}  // namespace verbshare

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "agent/reconciler.h"
+#include "agent/server/control_server.h"
+
+namespace verbshare {
+
+// What each request of proto/control.proto does.
+class ControlCalls {
+public:
+    using Session = ControlServer::Session;
+    using Respond = ControlServer::Respond;
+
+    explicit ControlCalls(Reconciler& reconciler)
+        : reconciler_(reconciler), the_(reconciler.parts()) {}
+
+    void handle(const pb::Request& request, Session& session, const Respond& respond);
+
+private:
+    pb::Reply status() const;
+    void send_inventory(const pb::InventoryRequest& request, Session& session,
+                        const Respond& respond);
+    void start(const pb::StartRequest& request, Session& session, const Respond& respond);
+    void pause(const pb::PauseRequest& request, Session& session, const Respond& respond);
+    void begin_run(const pb::RunRequest& request, Session& session, const Respond& respond);
+    void end_run(const std::string& name, Session& session, const Respond& respond,
+                 const Result<pb::Reply>& reply);
+    bool has_other_source() const;
+
+    Reconciler& reconciler_;
+    const Reconciler::Parts& the_;
+    // A plugin's session owns what it declared.
+    std::weak_ptr<pb::PluginRequest> plugin_;
+};
+
+}  // namespace verbshare

@@ -1,0 +1,86 @@
+#include "agent/server/control_server.h"
+
+#include <sys/socket.h>
+
+namespace verbshare {
+namespace {
+
+std::string frame_error(const Error& error) {
+    pb::Reply reply;
+    reply.set_error(error.code);
+    reply.set_message(error.message.c_str());
+    return frame(reply);
+}
+
+}  // namespace
+
+ControlServer::ControlServer(EventLoop& loop, const StateDir& state, Handler handler)
+    : loop_(loop),
+      handler_(std::move(handler)),
+      listener_(
+          loop, state.control_socket(), SOCK_STREAM, 0600, {.accepted = [this](Fd socket) {
+              await_input(connections_.insert(connections_.end(), {.socket = std::move(socket)}));
+          }}) {}
+
+void ControlServer::await_input(Place connection) {
+    connection->watch.reset();
+    auto watch =
+        loop_.when_readable(connection->socket.get(), [this, connection] { receive(connection); });
+    if (watch) {
+        connection->watch = std::move(*watch);
+    } else {
+        connections_.erase(connection);
+    }
+}
+
+void ControlServer::receive(Place connection) {
+    std::array<char, 65536> block;
+    const ssize_t count = recv(connection->socket.get(), block.data(), block.size(), 0);
+    if (count < 0 && errno == EAGAIN) return;
+    if (count <= 0 || connection->busy) {
+        connections_.erase(connection);
+        return;
+    }
+    connection->input.append(block.data(), count);
+    pb::Request request;
+    auto whole = take_frame(connection->input, request);
+    if (!whole) {
+        const std::string refusal = frame_error(whole.error());
+        send(connection->socket.get(), refusal.data(), refusal.size(), MSG_NOSIGNAL);
+        connections_.erase(connection);
+    } else if (*whole) {
+        connection->busy = true;
+        connection->input.shrink_to_fit();
+        handler_(request, connection->session, [this, connection](const Result<pb::Reply>& reply) {
+            respond(connection, reply);
+        });
+    }
+}
+
+// The reply is sent from the loop, so that a handler never sees its connection go from under it.
+void ControlServer::respond(Place connection, const Result<pb::Reply>& reply) {
+    connection->output = reply ? frame(*reply) : frame_error(reply.error());
+    connection->watch = loop_.after({}, [this, connection] {
+        connection->session.pending.reset();
+        flush(connection);
+    });
+}
+
+void ControlServer::flush(Place connection) {
+    std::string& output = connection->output;
+    const ssize_t sent = send(connection->socket.get(), output.data(), output.size(), MSG_NOSIGNAL);
+    const bool failed = sent < 0 && errno != EAGAIN;
+    if (sent > 0) output.erase(0, sent);
+    if (output.empty()) {
+        output.shrink_to_fit();
+        connection->busy = false;
+        return await_input(connection);
+    }
+    connection->watch.reset();
+    auto watch =
+        loop_.when_writable(connection->socket.get(), [this, connection] { flush(connection); });
+    if (watch) connection->watch = std::move(*watch);
+    if (failed || !connection->watch) connections_.erase(connection);
+}
+
+}  // namespace verbshare

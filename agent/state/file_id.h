@@ -1,0 +1,35 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <tuple>
+
+#include "base/host/files.h"
+
+namespace verbshare {
+
+// Tells one file from all others, for as long as something keeps it open.
+using FileId = std::tuple<uint32_t, uint32_t, uint64_t>;
+
+// Of `path`, or else of `fd`.
+inline Result<FileId> file_id(int fd, const Path& path = {}) {
+    struct statx status {};
+    // DONT_SYNC, because a pod's fd could be of a file system that never answers.
+    if (statx(fd, path.c_str(), AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &status) != 0)
+        return fail_errno("cannot find ", path);
+    return FileId(status.stx_dev_major, status.stx_dev_minor, status.stx_ino);
+}
+
+// Whether `path` is known to be missing. One that cannot be looked at is not.
+inline bool is_missing(const Path& path) {
+    return file_id(AT_FDCWD, path).code() == ENOENT;
+}
+
+// Whether `path` is known to have been removed or replaced since it had this ID.
+inline bool is_lost(const Path& path, const Result<FileId>& id) {
+    const auto now = file_id(AT_FDCWD, path);
+    return now ? id && *now != *id : now.code() == ENOENT || now.code() == ENOTDIR;
+}
+
+}  // namespace verbshare

@@ -1,0 +1,105 @@
+#include "agent/state/pod_files.h"
+
+#include <algorithm>
+#include <set>
+
+#include "agent/state/file_id.h"
+#include "base/host/log.h"
+
+namespace verbshare {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array kFiles{"bin/verbshare", "lib/libverbshare.so.1",
+                            "lib/libverbshare-preload.so"};
+constexpr size_t kMaxFileSize = 256 << 20;
+// The plugin may write a grant from the last inventory just after this agent has replaced it.
+constexpr std::chrono::minutes kKeepEarlier{1};
+
+// An installed tree may keep its libraries in lib64/ or lib/<architecture>/.
+Path source_of(const Path& prefix, const Path& file) {
+    std::error_code ignored;
+    if (file.parent_path() == "bin" || fs::exists(prefix / file, ignored)) return prefix / file;
+    return prefix / VERBSHARE_LIBDIR / file.filename();
+}
+
+// In place, because running containers have these directories mounted.
+Result<> copy_missing(const Path& directory, const Path& prefix) {
+    for (const char* file : kFiles) {
+        const Path target = directory / file;
+        if (!is_missing(target)) continue;
+        auto bytes = read_file(source_of(prefix, file), kMaxFileSize);
+        auto done = bytes ? make_directory(directory, 0755) : bytes.error();
+        if (done) done = make_directory(target.parent_path(), 0755);
+        if (done) done = replace_file(target, *bytes, 0555);
+        if (!done) return done;
+    }
+    const Path link = directory / "lib/libverbshare.so";
+    if (is_missing(link) && symlink("libverbshare.so.1", link.c_str()) != 0)
+        return fail_errno("cannot make ", link);
+    return {};
+}
+
+Result<size_t> fingerprint(const std::function<Path(const char*)>& path_of) {
+    size_t sum = 0;
+    for (const char* file : kFiles) {
+        auto bytes = read_file(path_of(file), kMaxFileSize);
+        if (!bytes) return bytes.error();
+        sum = sum * 31 + std::hash<std::string>{}(*bytes);
+    }
+    return sum;
+}
+
+}  // namespace
+
+PodFiles::PodFiles(StateDir state, Path prefix)
+    : state_(std::move(state)), prefix_(std::move(prefix)) {
+    mend_current();
+}
+
+void PodFiles::mend_current() {
+    if (!current_.empty() && copy_missing(state_.pod_files() / current_, prefix_)) return;
+    const auto installed = install();
+    current_ = installed ? *installed : "";
+    if (installed) return problem_.reset();
+    const Error why =
+        fail(installed.code(), "containers get no /run/verbshare/bin or /run/verbshare/lib (",
+             installed.error().cause(), ")")
+            .with_fix("mend that, and recreate the pods that lack them");
+    if (!std::exchange(problem_, why)) log::warn("no pod files", {{"error", why.message.view()}});
+}
+
+Result<std::string> PodFiles::install() const {
+    auto sum = fingerprint([&](const char* file) { return source_of(prefix_, file); });
+    if (!sum) return sum.error();
+    std::string name = Text<63>(VERBSHARE_VERSION "-", Hex{*sum}).c_str();
+    const Path directory = state_.pod_files() / name;
+    // Only a power cut tears them, so nothing that runs is using them.
+    const auto there = fingerprint([&](const char* file) { return directory / file; });
+    if (there && *there != *sum) remove_tree(directory);
+    if (auto copied = copy_missing(directory, prefix_); !copied) return copied.error();
+    return name;
+}
+
+Result<> PodFiles::mend(const Grants& grants) const {
+    if (current_.empty()) return {};
+    std::set<std::string> seen{""};
+    for (const GrantPtr& grant : grants) {
+        const Path name = grant->pod_files;
+        if (!seen.insert(name).second || name != name.filename() || name.native().starts_with('.'))
+            continue;
+        if (auto copied = copy_missing(state_.pod_files() / name, prefix_); !copied) return copied;
+    }
+    return {};
+}
+
+void PodFiles::remove_unused(const Grants& grants) const {
+    if (std::chrono::steady_clock::now() - installed_ < kKeepEarlier) return;
+    for (const std::string& name : list_directory(state_.pod_files())) {
+        if (name != current_ && std::ranges::count(grants, name, &Grant::pod_files) == 0)
+            remove_tree(state_.pod_files() / name);
+    }
+}
+
+}  // namespace verbshare

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+
+#include "proto/state_dir.h"
+
+namespace verbshare {
+
+// Logs why a file or a grant cannot be read, and moves it to set-aside/, which keeps the newest 64.
+void set_aside(const StateDir& state, const Path& path, const Error& why);
+
+// What to tell the operator while set-aside/ is not empty.
+std::optional<Error> set_aside_problem(const StateDir& state);
+
+}  // namespace verbshare

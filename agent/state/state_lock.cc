@@ -1,0 +1,45 @@
+#include "agent/state/state_lock.h"
+
+#include <sys/file.h>
+
+#include "agent/state/file_id.h"
+
+namespace verbshare {
+namespace {
+
+Result<Fd> lock_file(const StateDir& state) {
+    auto lock = open_file(state.lock().c_str(), O_RDWR | O_CREAT, 0600);
+    if (!lock || flock(lock->get(), LOCK_EX | LOCK_NB) == 0) return lock;
+    if (errno != EWOULDBLOCK) return fail_errno("cannot lock ", state.lock());
+    return fail(EBUSY, "another agent is running on ", state.root)
+        .with_fix("stop it, or pass another --state-dir");
+}
+
+}  // namespace
+
+Result<StateLock> StateLock::take(const StateDir& state) {
+    if (auto made = state.create(); !made) return made.error();
+    auto directory = open_file(state.root.c_str(), O_RDONLY | O_DIRECTORY);
+    if (!directory) return directory.error();
+    auto lock = lock_file(state);
+    if (!lock) return lock.error();
+    return StateLock(state, std::move(*directory), std::move(*lock));
+}
+
+Result<> StateLock::keep() {
+    // In a container the directory is a mount, which outlives its removal.
+    struct stat status {};
+    const bool removed = fstat(directory_.get(), &status) == 0 && status.st_nlink == 0;
+    if (removed || is_lost(state_.root, file_id(directory_.get()))) {
+        return fail(ESTALE, state_.root, " was removed or replaced")
+            .with_fix("start the agent again, and recreate the pods that had units");
+    }
+    if (!is_lost(state_.lock(), file_id(lock_.get()))) return {};
+    auto lock = lock_file(state_);
+    if (lock.code() == EBUSY) return lock.error();
+    // No other agent can start on a directory where the file cannot be made.
+    if (lock) lock_ = std::move(*lock);
+    return {};
+}
+
+}  // namespace verbshare
