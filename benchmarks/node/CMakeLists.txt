@@ -10,8 +10,12 @@ add_dependencies(null-plugin verbshare_kubelet_grpc)
 add_executable(lease-holder lease_holder.c)
 target_link_libraries(lease-holder PRIVATE verbshare::verbshare)
 
+add_executable(tenant tenant.c)
+target_link_libraries(tenant PRIVATE verbshare::verbshare)
+
 # It only waits for other processes, so it is compiled for a quick build.
-add_executable(node-bench against_floor.cc main.cc measure.cc scale.cc subjects.cc trouble.cc)
+add_executable(node-bench against_floor.cc main.cc measure.cc neighbours.cc scale.cc
+                          subjects.cc trouble.cc)
 target_compile_options(node-bench PRIVATE -O0)
 target_link_libraries(node-bench PRIVATE test_kubelet)
-add_dependencies(node-bench lease-holder null-plugin scripted-holder verbshare-agent verbshare-plugin verbshare-sim)
+add_dependencies(node-bench lease-holder null-plugin tenant scripted-holder verbshare-agent verbshare-plugin verbshare-sim)

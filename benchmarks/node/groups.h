@@ -7,5 +7,6 @@ void measure_plugin(bool quick);
 void measure_idle(bool quick);
 void measure_scale(bool quick);
 void measure_trouble(bool quick);
+void measure_neighbours(bool quick);
 
 }  // namespace verbshare::bench

@@ -11,11 +11,11 @@ int main(int argc, char** argv) {
     const std::map<std::string, void (*)(bool)> groups{{"plugin", measure_plugin},
                                                        {"idle", measure_idle},
                                                        {"scale", measure_scale},
-                                                       {"trouble", measure_trouble}};
+                                                       {"trouble", measure_trouble},
+                                                       {"neighbours", measure_neighbours}};
     const bool quick = argc == 3 && std::string(argv[2]) == "--quick";
     if ((argc != 2 && !quick) || !groups.contains(argv[1])) {
-        std::cerr
-            << "usage: node-bench plugin|idle|scale|trouble [--quick]; benchmarks/run calls it\n";
+        std::cerr << "usage: node-bench GROUP [--quick]; benchmarks/run calls it\n";
         return 2;
     }
     // Each holder takes two fds.

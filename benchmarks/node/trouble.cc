@@ -98,7 +98,7 @@ void measure_event(const std::string& what, const std::string& fault, const std:
     against_limit(fault, what, 1s, times).print();
 }
 
-// By the log, because asking for the status or the metrics would start an audit.
+// A young lease is audited more often, so this one is left to grow old first.
 void measure_audit(bool quick) {
     Samples times;
     for (int repeat = 0; repeat < (quick ? 1 : 3); ++repeat) {
@@ -106,10 +106,11 @@ void measure_audit(bool quick) {
         node.start_plugin();
         test::ScriptedHolder thief(node.inside(node.admit()));
         thief.does({"open"});
-        node.scrape();  // the worst moment is just after an audit
+        // Audits come at multiples of 5 s, and the worst moment is just after one.
+        const Clock::duration next_but_one = 10s - Clock::now().time_since_epoch() % 5s;
+        std::this_thread::sleep_for(quick ? 0ms : next_but_one + 50ms);
         thief.does({"steal-page"});
         times.push_back(time_of([&] {
-            if (quick) node.scrape();
             if (!node.agent().says("over-use")) throw std::runtime_error(node.agent().output());
         }));
     }
