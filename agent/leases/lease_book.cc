@@ -262,8 +262,9 @@ void LeaseBook::settle(const Interrupt& interrupt) {
             drop_ready(lease);
             continue;
         }
-        interrupted ? begin_drain(lease) : drain(lease, interrupt);
-        interrupted = lease.has_units();
+        // One that was never handed back has nothing to empty, and so no reason to keep its units.
+        interrupted && lease.contents.context ? begin_drain(lease) : drain(lease, interrupt);
+        interrupted = interrupted || lease.has_units();
     }
     // Before the refill, so that no lease is forgotten while its pages are still to be fetched.
     leases_.remove_if([](const Entry& lease) { return !lease.has_units() && lease.has_ended(); });
