@@ -1,11 +1,12 @@
 # The shim is loaded into any program, so it needs only libc and is never sanitized.
 add_library(verbshare-sim-shim SHARED
-    shim/client.cc shim/libc.cc shim/nodes.cc ../base/result.cc ../base/unix_socket.cc)
+    shim/client.cc shim/idle_cm.cc shim/libc.cc shim/nodes.cc ../base/result.cc ../base/unix_socket.cc)
 verbshare_runs_in_pod(verbshare-sim-shim)
 set_target_properties(verbshare-sim-shim PROPERTIES OUTPUT_NAME verbshare-sim
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_compile_options(verbshare-sim-shim PRIVATE -fno-sanitize=all -U_FORTIFY_SOURCE)
-target_link_options(verbshare-sim-shim PRIVATE -fno-sanitize=all LINKER:-z,defs)
+target_link_options(verbshare-sim-shim PRIVATE -fno-sanitize=all LINKER:-z,defs
+    LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/shim/symbols.map)
 
 # tests/mlx5-vm builds it into its firmware too, so it links nothing.
 add_library(verbshare_nic_model STATIC

@@ -11,6 +11,7 @@
 
 #include "sim/protocol.h"
 #include "sim/shim/client.h"
+#include "sim/shim/idle_cm.h"
 #include "sim/shim/next.h"
 #include "sim/shim/nodes.h"
 
@@ -53,6 +54,7 @@ bool takes_mode(int flags) {
 }
 
 int open_path(int directory, const char* path, int flags, mode_t mode) {
+    if (is_idle_cm_path(path)) return open_idle_cm(flags);
     const Redirected target(path);
     if ((flags & (O_PATH | O_DIRECTORY)) == 0 && target.node()) {
         return open_node(target.c_str(), flags);
@@ -77,7 +79,19 @@ int stat_path(int directory, const char* path, struct stat* status, int flags) {
 int stat_fd(int fd, struct stat* status) {
     if (next_fstat(fd, status) != 0) return -1;
     if (S_ISSOCK(status->st_mode)) disguise_if_node(fd, Redirected(""), *status);
+    if (S_ISSOCK(status->st_mode) && is_idle_cm(fd)) status->st_mode = S_IFCHR | DEFFILEMODE;
     return 0;
+}
+
+template <typename Map>
+void* map_through(Map& map, void* hint, size_t length, int protection, int flags, int fd,
+                  off_t offset) {
+    if ((flags & MAP_ANONYMOUS) != 0 || !node_of(fd)) {
+        return map(hint, length, protection, flags, fd, offset);
+    }
+    const Backing backing = backing_of(fd, length, flags, offset);
+    if (!backing.fd) return MAP_FAILED;
+    return map(hint, length, protection, flags, backing.fd.get(), backing.offset);
 }
 
 }  // namespace
@@ -210,15 +224,24 @@ REPLACE(int, ioctl, (int fd, unsigned long request, ...)) {
     return next_ioctl(fd, request, argument);
 }
 
-REPLACE(void*, mmap, (void* hint, size_t length, int protection, int flags, int fd, off_t offset)) {
-    if ((flags & MAP_ANONYMOUS) != 0 || !node_of(fd)) {
-        return next_mmap(hint, length, protection, flags, fd, offset);
-    }
-    const Backing backing = backing_of(fd, length, flags, offset);
-    if (!backing.fd) return MAP_FAILED;
-    return next_mmap(hint, length, protection, flags, backing.fd.get(), backing.offset);
+// UCX and Open MPI watch mmap by overwriting the function that dlsym gives them with one that makes
+// the system call itself. If that were the only one here, a node's socket would reach the kernel.
+// So there are two. This is the one that dlsym finds.
+extern "C" [[gnu::noipa]] void* own_mmap(void* hint, size_t length, int protection, int flags,
+                                         int fd, off_t offset) {
+    return map_through(next_mmap, hint, length, protection, flags, fd, offset);
 }
-ALIAS(mmap64, mmap);
+extern "C" [[gnu::visibility("default"),
+             gnu::alias("own_mmap")]] decltype(own_mmap) found_mmap __asm__("mmap");
+
+// This is the one that linked calls find, by glibc's version of the name. It goes on through the
+// first, so that whoever has overwritten that sees every mapping.
+REPLACE(void*, mmap64,
+        (void* hint, size_t length, int protection, int flags, int fd, off_t offset)) {
+    return map_through(own_mmap, hint, length, protection, flags, fd, offset);
+}
+__asm__(".symver mmap64, mmap@GLIBC_2.2.5");
+__asm__(".symver mmap64, mmap@GLIBC_2.17");
 
 // libibverbs reads SYSFS_PATH only if it cannot ask the kernel for its devices.
 REPLACE(int, socket, (int domain, int type, int protocol)) {
