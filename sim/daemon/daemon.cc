@@ -87,6 +87,8 @@ void Daemon::read_call(int connection) {
     // Whatever the caller closed or unmapped before this call must be free by now. If this very
     // connection has ended, that is noticed here too.
     reap();
+    // A card is far quicker with a doorbell than with a command, and programs count on that.
+    run_queues();
     const auto found = connections_.find(connection);
     if (found != connections_.end() && message && message->size == sizeof call.request &&
         !message->truncated && message->fd_count == 2) {
@@ -145,14 +147,18 @@ void Daemon::publish_traffic(Slot& slot) {
     overwrite(slot.traffic_file, "bytes " + std::to_string(bytes) + "\n");
 }
 
+void Daemon::run_queues() {
+    if (!std::ranges::any_of(fabric_, &model::Nic::is_active) || !model::run_queues(fabric_))
+        return;
+    last_activity_ = Clock::now();
+    for (const auto& slot : slots_) {
+        publish_traffic(*slot);
+    }
+}
+
 void Daemon::tick() {
     reap();
-    if (model::run_queues(fabric_)) {
-        last_activity_ = Clock::now();
-        for (const auto& slot : slots_) {
-            publish_traffic(*slot);
-        }
-    }
+    run_queues();
     timer_running_ = false;
     schedule_tick();
 }

@@ -62,6 +62,7 @@ private:
     void reap();
     void publish(const Slot& slot) const;
     static void publish_traffic(Slot& slot);
+    void run_queues();
     void tick();
     void schedule_tick();
 

@@ -138,7 +138,7 @@ void create_object(Call& call) {
 // kernel checks that the command names the handle's own object.
 void act_on_object(Call& call) {
     const auto object = call.context.find(call.handle(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE));
-    const Bytes command = call.bytes(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN);
+    Bytes command = call.bytes(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN);
     const Action* action = find_action(opcode_of(command));
     const ResourcePtr& resource = object->resource;
     require(call.context.uctx && resource && resource->uid != 0 && action != nullptr &&
@@ -146,6 +146,7 @@ void act_on_object(Call& call) {
                 action->kind == resource->kind &&
                 get(command, model::command::kNumber) == resource->id,
             EINVAL);
+    if (action->opcode == model::kModifyCq) set(command, model::cq::kPlacement.ring_on_umem, 1);
     Bytes response = call.device.firmware.execute(command);
     response.resize(call.length(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT));
     call.out_bytes(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT, response.data(), response.size());

@@ -24,7 +24,6 @@ struct Qp : Object {
     std::shared_ptr<Cq> send_cq;
     std::shared_ptr<Cq> receive_cq;
     std::shared_ptr<Srq> srq;
-    ib_uverbs_qp_cap capacity{};
     bool signals_all = false;
     ib_uverbs_modify_qp attributes{};  // the last value that each was given
     std::set<std::pair<model::Gid, uint16_t>> groups;
@@ -77,7 +76,6 @@ void create_qp(Call& call) {
     qp->pd = call.object<Pd>(UVERBS_ATTR_CREATE_QP_PD_HANDLE);
     qp->send_cq = call.object<Cq>(UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE);
     qp->receive_cq = call.object<Cq>(UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE);
-    qp->capacity = call.in<ib_uverbs_qp_cap>(UVERBS_ATTR_CREATE_QP_CAP);
     qp->signals_all = flags != 0;
     qp->events = {call.queue(UVERBS_ATTR_CREATE_QP_EVENT_FD, EventQueue::kAsync),
                   call.in<uint64_t>(UVERBS_ATTR_CREATE_QP_USER_HANDLE)};
@@ -103,7 +101,7 @@ void create_qp(Call& call) {
     qp->resource->on_event = [&events = qp->events](const model::Event& event) {
         events.post(async_event_for(event));
     };
-    call.out(UVERBS_ATTR_CREATE_QP_RESP_CAP, qp->capacity);
+    call.out(UVERBS_ATTR_CREATE_QP_RESP_CAP, call.in<ib_uverbs_qp_cap>(UVERBS_ATTR_CREATE_QP_CAP));
     call.out(UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, qp->resource->id);
     call.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_qp_resp{});
     call.create(UVERBS_ATTR_CREATE_QP_HANDLE, std::move(qp));
@@ -264,9 +262,11 @@ void query_qp(Call& call) {
         call.context.find_for_write<Qp>(call.in<ib_uverbs_query_qp>(UVERBS_ATTR_CORE_IN).qp_handle);
     call.device.firmware.count("QUERY_QP");
     const ib_uverbs_modify_qp& kept = qp->attributes;
+    const model::ReceiveQueue& receives = call.device.nic.qps.at(qp->resource->id).receives;
+    const uint32_t segments = receives.stride / model::kSegment - (receives.has_header ? 1 : 0);
     ib_uverbs_query_qp_resp response{.dest = kept.dest,
-                                     .max_recv_wr = qp->capacity.max_recv_wr,
-                                     .max_recv_sge = qp->capacity.max_recv_sge,
+                                     .max_recv_wr = receives.slots,
+                                     .max_recv_sge = receives.slots > 0 ? segments : 0,
                                      .qkey = kept.qkey,
                                      .rq_psn = kept.rq_psn,
                                      .sq_psn = kept.sq_psn,

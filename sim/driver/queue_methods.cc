@@ -20,7 +20,10 @@ void create_cq(Call& call) {
                 call.in<uint32_t>(UVERBS_ATTR_CREATE_CQ_COMP_VECTOR) == 0 &&
                 (request.flags & MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX) != 0,
             EINVAL);
-    require(request.cqe_comp_en == 0, EOPNOTSUPP);
+    const auto options = call.in<uint64_t>(UVERBS_ATTR_CREATE_CQ_FLAGS);
+    // There is no clock to read a timestamp against.
+    require(request.cqe_comp_en == 0 && (options & IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION) == 0,
+            EOPNOTSUPP);
     auto cq = std::make_shared<Cq>();
     const auto element = call.in<uint64_t>(UVERBS_ATTR_CREATE_CQ_USER_HANDLE);
     cq->completions = {call.queue(UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL, EventQueue::kCompletions),
@@ -32,8 +35,7 @@ void create_cq(Call& call) {
     set(command, model::cq::kLogSize, std::countr_zero(entries));
     set(command, model::cq::kLargeEntries, request.cqe_size == 128);
     set(command, model::cq::kPage, request.uar_page_index);
-    set(command, model::cq::kMayOverrun,
-        (call.in<uint64_t>(UVERBS_ATTR_CREATE_CQ_FLAGS) & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN) != 0);
+    set(command, model::cq::kMayOverrun, (options & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN) != 0);
     const model::Buffers buffers{
         pin(call.memory, request.buf_addr, uint64_t{entries} * request.cqe_size),
         call.context.pin_record(call.memory, request.db_addr)};
@@ -50,6 +52,23 @@ void create_cq(Call& call) {
     call.out(UVERBS_ATTR_CREATE_CQ_RESP_CQE, entries - 1);
     call.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_cq_resp{cq->resource->id});
     call.create(UVERBS_ATTR_CREATE_CQ_HANDLE, std::move(cq));
+}
+
+void resize_cq(Call& call) {
+    const auto request = call.in<ib_uverbs_resize_cq>(UVERBS_ATTR_CORE_IN);
+    const auto ring = call.in<mlx5_ib_resize_cq>(UVERBS_ATTR_UHW_IN);
+    const auto cq = call.context.find_for_write<Cq>(request.cq_handle);
+    require(request.cqe >= 1 && request.cqe < 1U << model::kLogMaxCqSize &&
+                (ring.cqe_size == 64 || ring.cqe_size == 128),
+            EINVAL);
+    const uint32_t entries = std::bit_ceil(request.cqe + 1);
+    Bytes command = model::make_command(model::kModifyCq, cq->resource->id);
+    set(command, model::command::kModifier, model::cq::kResize);
+    set(command, model::cq::kLogSize, std::countr_zero(entries));
+    set(command, model::cq::kLargeEntries, ring.cqe_size == 128);
+    call.device.firmware.execute(
+        command, pin(call.memory, ring.buf_addr, uint64_t{entries} * ring.cqe_size));
+    call.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_resize_cq_resp{entries - 1});
 }
 
 void destroy_cq(Call& call) {
@@ -152,6 +171,8 @@ Methods queue_methods() {
          {handle(UVERBS_ATTR_DESTROY_SRQ_HANDLE),
           output(UVERBS_ATTR_DESTROY_SRQ_RESP, sizeof(ib_uverbs_destroy_srq_resp))}},
     }, {
+        {"resize-cq", IB_USER_VERBS_CMD_RESIZE_CQ, resize_cq,
+         sizeof(ib_uverbs_resize_cq), sizeof(ib_uverbs_resize_cq_resp)},
         {"modify-srq", IB_USER_VERBS_CMD_MODIFY_SRQ, modify_srq, sizeof(ib_uverbs_modify_srq), 0},
         {"query-srq", IB_USER_VERBS_CMD_QUERY_SRQ, query_srq,
          sizeof(ib_uverbs_query_srq), sizeof(ib_uverbs_query_srq_resp)},

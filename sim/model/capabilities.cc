@@ -17,6 +17,7 @@ void advertise_general(std::span<uint8_t> data) {
     set(data, {0x1fc, 4}, 1);                    // cqe_version
     set(data, {0x21e, 1}, 1);                    // atomic
     set(data, {0x220, 1}, 1);                    // cq_oi
+    set(data, {0x221, 1}, 1);                    // cq_resize
     set(data, {0x231, 1}, 1);                    // imaicl, which means memory windows
     set(data, {0x23d, 3}, 7);                    // ud, uc, rc
     set(data, {0x290, 16}, kMaxSendRequest);     // max_wqe_sz_sq

@@ -12,6 +12,7 @@ enum Opcode : uint16_t {
     kCreateCq = 0x400,
     kDestroyCq = 0x401,
     kQueryCq = 0x402,
+    kModifyCq = 0x403,
     kCreateQp = 0x500,
     kDestroyQp = 0x501,
     kResetToInit = 0x502,
@@ -112,6 +113,8 @@ struct Placement {
 };
 
 namespace cq {
+inline constexpr uint32_t kResize = 1;  // a modifier of kModifyCq
+
 inline constexpr Field kContext{0x80, 0x200};
 inline constexpr Field kStatus = kContext[{0x00, 4}];
 inline constexpr Field kLargeEntries = kContext[{0x08, 3}];

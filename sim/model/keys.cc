@@ -22,6 +22,11 @@ Field right_for(Access access) {
     return kRights[static_cast<size_t>(access)];
 }
 
+bool serves_qp(View context, uint32_t qp) {
+    const uint32_t owner = get(context, mkey::kQp);
+    return owner == mkey::kAnyQp || owner == qp;
+}
+
 // A range of an indirect key's list.
 struct Extent {
     uint32_t key;
@@ -107,10 +112,9 @@ const Mkey* Keys::find_valid(KeyUser user, uint32_t key) const {
     const auto found = by_index.find(key >> 8);
     if (found == by_index.end()) return nullptr;
     const Bytes& context = found->second.context;
-    const uint32_t owner = get(context, mkey::kQp);
     const bool valid = get(context, mkey::kVariant) == (key & 0xff) &&
                        !is_set(context, mkey::kFree) && get(context, mkey::kPd) == user.pd &&
-                       (owner == mkey::kAnyQp || owner == user.qp);
+                       serves_qp(context, user.qp);
     return valid ? &found->second : nullptr;
 }
 
@@ -162,7 +166,7 @@ bool Keys::reconfigure(KeyUser user, bool by_kernel, uint32_t key, View request)
     if (!is_set(context, mkey::kReconfigurable) ||
         (!by_kernel && get(context, mkey::kPd) != user.pd) ||
         is_set(request, is_set(context, mkey::kFree) ? umr::kFailIfFree : umr::kFailIfValid) ||
-        (is_set(request, umr::kChecksQp) && get(context, mkey::kQp) != user.qp) ||
+        (is_set(request, umr::kChecksQp) && !serves_qp(context, user.qp)) ||
         !change_list(found->second, request)) {
         return false;
     }

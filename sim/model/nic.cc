@@ -191,7 +191,18 @@ Status Nic::create(uint32_t number, View command, const std::optional<Buffers>& 
     }
 }
 
-Status Nic::execute(View command, std::span<uint8_t> response) {
+// Moderation is not modelled, and nor is a move to a umem, whose owner no host checks here.
+Status Nic::resize_cq(uint32_t number, View command, const std::optional<Window>& pinned) {
+    if (!cqs.contains(number)) return Status::kBadResource;
+    const bool resized =
+        get(command, command::kModifier) == cq::kResize &&
+        !is_set(command, cq::kPlacement.ring_on_umem) &&
+        cqs.at(number).resize(command, pinned ? *pinned : locate(command, cq::kPlacement).ring);
+    return resized ? Status::kOk : Status::kBadParameter;
+}
+
+Status Nic::execute(View command, std::span<uint8_t> response,
+                    const std::optional<Window>& pinned) {
     const uint32_t number = get(command, command::kNumber);
     switch (get(command, command::kOpcode)) {
         case kDestroyUmem:
@@ -210,6 +221,8 @@ Status Nic::execute(View command, std::span<uint8_t> response) {
             return copy_context(cqs, number, cq::kContext, response);
         case kQueryRmp:
             return copy_context(rmps, number, rmp::kContext, response);
+        case kModifyCq:
+            return resize_cq(number, command, pinned);
         case kModifyRmp:
             if (!rmps.contains(number)) return Status::kBadResource;
             if (is_set(command, rmp::kChangesLimit)) {

@@ -44,8 +44,9 @@ public:
     // Makes a umem, an mkey, a CQ, an RMP or a QP. The command says where its memory is, unless the
     // host has `pinned` that itself.
     Status create(uint32_t number, View command, const std::optional<Buffers>& pinned = {});
-    // Modifies, queries or destroys one.
-    Status execute(View command, std::span<uint8_t> response = {});
+    // Modifies, queries or destroys one. `pinned` is for a CQ's new ring.
+    Status execute(View command, std::span<uint8_t> response = {},
+                   const std::optional<Window>& pinned = {});
     // Forgets every object.
     void clear();
     // Whether a QP could have work, so that the doorbells must be watched.
@@ -69,6 +70,7 @@ private:
     Window umem_at(uint32_t number, uint64_t offset) const;
     Buffers locate(View command, const Placement& placement) const;
     Status create_mkey(uint32_t number, View command, const std::optional<Buffers>& pinned);
+    Status resize_cq(uint32_t number, View command, const std::optional<Window>& pinned);
 
     Window physical_;
     std::map<uint32_t, Umem> umems_;

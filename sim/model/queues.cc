@@ -91,6 +91,23 @@ bool CompletionQueue::add(const Completion& completion) {
     return true;
 }
 
+bool CompletionQueue::resize(View command, Window ring) {
+    const CompletionQueue wanted(command, {std::move(ring), buffers_.record});
+    consumed_ = buffers_.record.read_counter(kConsumedCounter).value_or(consumed_);
+    const uint32_t unpolled = (produced_ - consumed_) & kCountMask;
+    if (!wanted.fits() || is_set(context, cq::kStatus) ||
+        unpolled >= std::min(entries_, wanted.entries_)) {
+        return false;
+    }
+    add({Completion::kResized});
+    buffers_ = wanted.buffers_;
+    entries_ = wanted.entries_;
+    entry_size_ = wanted.entry_size_;
+    copy_field(command, context, cq::kLogSize);
+    copy_field(command, context, cq::kLargeEntries);
+    return true;
+}
+
 void CompletionQueue::read_arming() {
     arming_ = buffers_.record.read_counter(kArmingCounter).value_or(arming_);
 }

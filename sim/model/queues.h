@@ -43,6 +43,7 @@ struct Completion {
         kReceived = 2,
         kReceivedImmediate = 3,
         kReceivedInvalidate = 4,
+        kResized = 5,
         kSendFailed = 13,
         kReceiveFailed = 14,
     };
@@ -68,6 +69,9 @@ public:
     void disarm();
     // False at the first entry for which there is no room. It then takes no more.
     bool add(const Completion& completion);
+    // Ends the ring with an entry that says so, and goes on in another, of the command's size. The
+    // program copies over what it has not polled. False if either ring lacks the room.
+    bool resize(View command, Window ring);
     // To be called when its page's CQ doorbell was rung.
     void read_arming();
     // True once for each time that it was armed, when there is something new.

@@ -32,11 +32,12 @@ constexpr std::array<KindInfo, 11> kKinds{{
     {"sq", "CREATE_SQ", "DESTROY_SQ", 0},
 }};
 
-constexpr std::array<Action, 15> kActions{{
+constexpr std::array<Action, 16> kActions{{
     {model::kQueryMkey, "QUERY_MKEY", Kind::kMkey, true},
     {model::kQueryCq, "QUERY_CQ", Kind::kCq, true},
     {model::kQueryRmp, "QUERY_RMP", Kind::kRmp, true},
     {model::kQueryQp, "QUERY_QP", Kind::kQp, true},
+    {model::kModifyCq, "MODIFY_CQ", Kind::kCq},
     {model::kModifyRmp, "MODIFY_RMP", Kind::kRmp},
     {model::kResetToInit, "RST2INIT_QP", Kind::kQp},
     {model::kInitToInit, "INIT2INIT_QP", Kind::kQp},
@@ -129,11 +130,11 @@ ResourcePtr Firmware::create(Kind kind, const ResourcePtr& uctx, std::vector<Res
     return resource;
 }
 
-Bytes Firmware::execute(View command) {
+Bytes Firmware::execute(View command, const std::optional<model::Window>& pinned) {
     const Action* action = find_action(get(command, model::command::kOpcode));
     if (action == nullptr) refuse("other", model::Status::kBadOpcode);
     Bytes response(model::command::kSize);
-    const model::Status status = nic_.execute(command, response);
+    const model::Status status = nic_.execute(command, response, pinned);
     if (status != model::Status::kOk) refuse(action->name, status);
     count(action->name);
     return response;

@@ -52,7 +52,7 @@ public:
     ResourcePtr create(Kind kind, const ResourcePtr& uctx, std::vector<ResourcePtr> uses = {},
                        View command = {}, const std::optional<model::Buffers>& pinned = {});
     // Runs an Action, and returns its response.
-    Bytes execute(View command);
+    Bytes execute(View command, const std::optional<model::Window>& pinned = {});
     // Null if there is none, or it is another user context's.
     ResourcePtr find(Kind kind, uint32_t id, const ResourcePtr& uctx) const;
     // For an owner that ignores a refusal: if something still uses the object, it is never freed.

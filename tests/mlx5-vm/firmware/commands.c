@@ -41,7 +41,10 @@ static bool use_umem(struct books* books, struct object* draft, size_t offset) {
 
 static bool use_for_mkey(struct books* books, struct object* mkey) {
     const uint8_t* in = mkey->command;
-    return books_use(books, mkey, PD, GET(create_mkey_in, in, memory_key_mkey_entry.pd)) &&
+    uint32_t pd = GET(create_mkey_in, in, memory_key_mkey_entry.pd);
+    // The kernel moves its keys between PDs with work requests, which the books do not see.
+    if (mkey->uid == KERNEL_UID) return books_find(books, PD, pd, KERNEL_UID);
+    return books_use(books, mkey, PD, pd) &&
            (!GET(create_mkey_in, in, mkey_umem_valid) || use_umem(books, mkey, MKEY_UMEM));
 }
 
@@ -196,6 +199,7 @@ enum status execute(struct device* device, const struct command* command) {
         case MLX5_CMD_OP_MODIFY_RMP:
         case MLX5_CMD_OP_QUERY_RMP:
             return act_on(device, RMP, command);
+        case MLX5_CMD_OP_MODIFY_CQ:
         case MLX5_CMD_OP_QUERY_CQ:
             return act_on(device, CQ, command);
         case MLX5_CMD_OP_QUERY_MKEY:

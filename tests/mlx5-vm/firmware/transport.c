@@ -205,6 +205,8 @@ bool device_poll(struct device* device) {
         return false;
     }
     device->bar[SEGMENT_HEALTH_SYNDROME] = 0;
+    // A card is far quicker with a doorbell than with a command, and programs count on that.
+    if (rung) data_paths_run();
     for (unsigned slot = 0; slot < 1 << LOG_SLOTS; slot++)
         if (rung >> slot & 1) run_slot(device, slot);
     if (device->config.ether) wake_interface(device);
