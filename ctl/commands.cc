@@ -7,7 +7,7 @@
 
 #include "agent/config/config.h"
 #include "agent/config/spelling.h"
-#include "base/host/log.h"
+#include "base/host/printable.h"
 #include "ctl/doctor.h"
 #include "ctl/render.h"
 #include "ctl/report.h"
@@ -95,7 +95,7 @@ int check_config(const Options& options, const Path& file) {
     std::vector<std::string> errors;
     errors.reserve(loaded.errors.size());
     for (const std::string& error : loaded.errors) {
-        errors.push_back(log::quote(error));
+        errors.push_back(json_string(error));
     }
     const std::string json =
         fmt::format("{{\"ok\": {}, \"errors\": [{}], \"config\": {}}}\n", valid, join(errors, ", "),

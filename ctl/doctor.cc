@@ -250,7 +250,7 @@ report::Doctor diagnose(const Result<pb::Status>& answer, const Circumstances& c
     report::Doctor doctor;
     doctor.set_ok(true);
     if (!answer) {
-        Findings(doctor, "agent").quote("fail", printable(answer.error().message.view()));
+        Findings(doctor, "agent").quote("fail", printable(answer.error().message.c_str()));
         return doctor;
     }
     const pb::Status& status = *answer;

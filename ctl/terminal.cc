@@ -7,20 +7,8 @@
 
 namespace verbshare::ctl {
 
-std::string printable(std::string_view text) {
-    std::string safe;
-    for (const unsigned char byte : text) {
-        if (byte >= ' ' && byte <= '~') {
-            safe += static_cast<char>(byte);
-        } else {
-            safe += fmt::format("\\x{:02x}", byte);
-        }
-    }
-    return safe;
-}
-
 int complain(std::string_view message) {
-    fprintf(stderr, "verbsharectl: %s\n", printable(message).c_str());
+    fprintf(stderr, "verbsharectl: %s\n", printable(std::string(message)).c_str());
     return 1;
 }
 

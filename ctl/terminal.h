@@ -5,10 +5,9 @@
 #include <string_view>
 #include <vector>
 
-namespace verbshare::ctl {
+#include "base/host/printable.h"
 
-// Each byte outside printable ASCII as \xNN, so that no name can steer a terminal or fake a line.
-std::string printable(std::string_view text);
+namespace verbshare::ctl {
 
 // Writes "verbsharectl: <message>" to stderr, and returns the exit status of a failure.
 int complain(std::string_view message);

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "base/host/command_line.h"
+#include "base/host/printable.h"
 #include "sim/control.h"
 #include "sim/daemon/command.h"
 #include "sim/daemon/daemon.h"
@@ -33,7 +34,7 @@ struct Machine {
 };
 
 int complain(std::string_view message, int status) {
-    std::cerr << "verbshare-sim: " << message << '\n';
+    std::cerr << "verbshare-sim: " << printable(std::string(message)) << '\n';
     return status;
 }
 
@@ -95,7 +96,7 @@ std::string counts_as_json(const std::string& text) {
     std::istringstream lines(text);
     std::string json;
     for (std::string name, count, rest; lines >> name >> count; std::getline(lines, rest)) {
-        json.append(json.empty() ? "" : ",").append(log::quote(name)).append(":").append(count);
+        json.append(json.empty() ? "" : ",").append(json_string(name)).append(":").append(count);
     }
     return "{" + json + "}\n";
 }

@@ -9,7 +9,7 @@
 
 namespace verbshare {
 
-// What sysfs says of one RDMA device. All of its text is printable ASCII.
+// What sysfs says of one RDMA device. All of its text has been made printable.
 struct DeviceInfo {
     // The PCI address, or <parent>-sf<sfnum> for an SF. A device on no bus, such as rxe, has its
     // name here.

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "base/host/printable.h"
+
 namespace verbshare::log {
 namespace {
 
@@ -23,34 +25,20 @@ bool is_plain(char c) {
 
 void write(spdlog::level::level_enum level, std::string_view event, Fields fields) {
     if (!logger().should_log(level)) return;
-    std::string line = as_json ? "\"event\":" + quote(event) : std::string(event);
+    std::string line = as_json ? "\"event\":" + json_string(event) : std::string(event);
     for (const auto& [key, value] : fields) {
         if (value.empty()) continue;
         if (as_json) {
-            line += "," + quote(key) + ":" + quote(value);
+            line += "," + json_string(key) + ":" + json_string(value);
         } else {
             line.append(" ").append(key).append("=");
-            line += std::ranges::all_of(value, is_plain) ? std::string(value) : quote(value);
+            line += std::ranges::all_of(value, is_plain) ? std::string(value) : in_quotes(value);
         }
     }
     logger().log(level, spdlog::string_view_t(line));
 }
 
 }  // namespace
-
-std::string quote(std::string_view text) {
-    std::string quoted = "\"";
-    for (const char c : text) {
-        if (c == '"' || c == '\\') {
-            quoted += {'\\', c};
-        } else if (c >= ' ' && c <= '~') {
-            quoted += c;
-        } else {
-            quoted += fmt::format("\\u{:04x}", static_cast<unsigned char>(c));
-        }
-    }
-    return quoted + '"';
-}
 
 void configure(const Options& options) {
     as_json = options.format == "json";

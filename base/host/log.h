@@ -25,7 +25,4 @@ void info(std::string_view event, Fields fields = {});
 void warn(std::string_view event, Fields fields = {});
 void error(std::string_view event, Fields fields = {});
 
-// `text` as a JSON string. A byte outside printable ASCII becomes a \u00XX escape.
-std::string quote(std::string_view text);
-
 }  // namespace verbshare::log

@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "base/host/files.h"
-#include "base/host/log.h"
+#include "base/host/printable.h"
 #include "tests/support/checks.h"
 
 namespace verbshare::bench {
@@ -22,15 +22,15 @@ std::string as_json(const Samples& samples) {
 }  // namespace
 
 void Row::print() const {
-    std::cout << R"({"on":"simulator","name":)" << log::quote(name) << R"(,"what":)"
-              << log::quote(what) << R"(,"unit":)" << log::quote(unit) << R"(,"samples":)"
+    std::cout << R"({"on":"simulator","name":)" << json_string(name) << R"(,"what":)"
+              << json_string(what) << R"(,"unit":)" << json_string(unit) << R"(,"samples":)"
               << as_json(samples);
     if (!baseline.empty()) {
-        std::cout << R"(,"baseline":)" << log::quote(baseline) << R"(,"baseline_samples":)"
+        std::cout << R"(,"baseline":)" << json_string(baseline) << R"(,"baseline_samples":)"
                   << as_json(baseline_samples);
     }
     if (target) std::cout << R"(,"target":)" << *target;
-    if (!note.empty()) std::cout << R"(,"note":)" << log::quote(note);
+    if (!note.empty()) std::cout << R"(,"note":)" << json_string(note);
     std::cout << "}" << std::endl;
 }
 

@@ -2,6 +2,8 @@
 
 #include <cinttypes>
 
+#include "base/utf8.h"
+
 namespace verbshare::launcher {
 
 Json::Json(FILE* out) : out_(out) {
@@ -13,15 +15,17 @@ Json::~Json() {
     fputc('\n', out_);
 }
 
-// A path need not be UTF-8, so each byte outside ASCII is written as a character of its own.
+// A path need not be UTF-8, and JSON cannot hold a stray byte.
 Json& Json::text(const char* key, std::string_view value) {
     begin_value(key);
     fputc('"', out_);
-    for (const unsigned char byte : value) {
-        if (byte < ' ' || byte > '~') {
-            fprintf(out_, "\\u%04x", byte);
+    while (!value.empty()) {
+        const Character next = take_character(value);
+        if (!next.code || next.is_control()) {
+            fprintf(out_, "\\u%04x", static_cast<unsigned>(next.code.value_or(0xfffd)));
         } else {
-            fprintf(out_, byte == '"' || byte == '\\' ? "\\%c" : "%c", byte);
+            if (next.code == '"' || next.code == '\\') fputc('\\', out_);
+            fwrite(next.bytes.data(), 1, next.bytes.size(), out_);
         }
     }
     fputc('"', out_);

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cerrno>
 
+#include "base/utf8.h"
 #include "native/lease/process.h"
 
 namespace verbshare {
@@ -26,10 +27,13 @@ uint64_t hash_of(std::string_view text) {
 Text<1023> printable(std::string_view text) {
     constexpr std::string_view kDigits = "0123456789abcdef";
     Text<1023> safe;
-    for (const unsigned char byte : text) {
-        if (byte >= ' ' && byte != 0x7f) {
-            safe.append(static_cast<char>(byte));
-        } else {
+    while (!text.empty()) {
+        const Character next = take_character(text);
+        if (next.code && !next.is_control()) {
+            safe.append(next.bytes);
+            continue;
+        }
+        for (const unsigned char byte : next.bytes) {
             safe.append("\\x", kDigits[byte / 16], kDigits[byte % 16]);
         }
     }

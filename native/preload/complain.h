@@ -6,7 +6,8 @@
 
 namespace verbshare {
 
-// With control characters as \x1b, so that it stays one line and cannot steer a terminal.
+// With control characters and stray bytes as \x1b, so that it stays one line and cannot steer a
+// terminal.
 Text<1023> printable(std::string_view text);
 
 // Writes "verbshare: <message>" to stderr as one line, past stdio and its locks. It keeps errno.

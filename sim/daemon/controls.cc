@@ -3,7 +3,7 @@
 #include <charconv>
 #include <set>
 
-#include "base/host/log.h"
+#include "base/host/printable.h"
 #include "sim/control.h"
 #include "sim/daemon/daemon.h"
 
@@ -28,7 +28,7 @@ Result<int> parse_errno(const std::string& text) {
         const char* name = strerrorname_np(code);
         if ((name != nullptr && text == name) || text == std::to_string(code)) return code;
     }
-    return fail(EINVAL, log::quote(text), " is not an errno").with_fix("give one such as ENOMEM");
+    return fail(EINVAL, in_quotes(text), " is not an errno").with_fix("give one such as ENOMEM");
 }
 
 Result<> plan_failure(CallLog& calls, const std::string& kind, const std::string& nth,
@@ -121,7 +121,7 @@ Result<std::string> Daemon::run_control(const std::vector<std::string>& words) {
         publish(slot);
         return no_text(done);
     }
-    return fail(EINVAL, "unknown request ", log::quote(verb));
+    return fail(EINVAL, "unknown request ", in_quotes(verb));
 }
 
 // A name that is in use goes before one that an unbound device last had.
@@ -133,7 +133,7 @@ Result<Daemon::Slot*> Daemon::find(const std::string& device) const {
         if (match == nullptr || candidate.bound()) match = slot.get();
     }
     if (match != nullptr) return match;
-    return fail(ENODEV, "no device ", log::quote(device))
+    return fail(ENODEV, "no device ", in_quotes(device))
         .with_fix("give a bus address, or a name in ", directory_.sys() / "class/infiniband");
 }
 
@@ -163,7 +163,7 @@ Result<> Daemon::fault(Slot& slot, const std::string& fault, const std::string& 
     } else if (fault == "unhang") {
         unhang(slot);
     } else {
-        return fail(EINVAL, "unknown fault ", log::quote(fault));
+        return fail(EINVAL, "unknown fault ", in_quotes(fault));
     }
     return {};
 }

@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "base/host/log.h"
+#include "base/host/printable.h"
 #include "sim/machine/topology.h"
 
 namespace verbshare::sim {
@@ -93,7 +93,7 @@ void read_map(const Value& map, const Keys& keys) {
             for (const auto& choice : keys) {
                 choices += (choices.empty() ? "" : ", ") + choice.first;
             }
-            Value{entry.first, map.key}.refuse("unknown key " + log::quote(key) + "; use " +
+            Value{entry.first, map.key}.refuse("unknown key " + in_quotes(key) + "; use " +
                                                choices);
         }
         const std::string path = map.key + "." + key;

@@ -60,9 +60,9 @@ TEST(Placeholders, NeverChangeTextThatNamesNone) {
 TEST(LauncherJson, KeepsAnyTextAsText) {
     std::array<char, 128> bytes{};
     FILE* out = fmemopen(bytes.data(), bytes.size(), "w");
-    launcher::Json(out).list("a").text(nullptr, "\"\\\n\xff%s").object().end_object().end_list();
+    launcher::Json(out).list("a").text(nullptr, "\"\\\n\xff%sé").object().end_object().end_list();
     fclose(out);
-    EXPECT_STREQ(bytes.data(), R"({"a":["\"\\\u000a\u00ff%s",{}]})"
+    EXPECT_STREQ(bytes.data(), R"({"a":["\"\\\u000a\ufffd%sé",{}]})"
                                "\n");
 }
 

@@ -1,1 +1,1 @@
-verbshare_test(base_tests LABEL unit LIBRARIES verbshare_wire)
+verbshare_test(base_tests LABEL unit LIBRARIES verbshare_launcher_parts verbshare_wire)

@@ -260,7 +260,7 @@ std::string logged_as(const std::string& format) {
     log::configure({.format = format});
     testing::internal::CaptureStderr();
     log::debug("hidden");
-    log::warn("event", {{"pod", "a/b"}, {"empty", ""}, {"text", "x=\"{}\"\n%v\xff"}});
+    log::warn("event", {{"pod", "a/b"}, {"empty", ""}, {"text", "x=\"{}\"\n%v\xff é語"}});
     log::configure({});
     return testing::internal::GetCapturedStderr();
 }
@@ -268,11 +268,10 @@ std::string logged_as(const std::string& format) {
 TEST(Log, KeepsAUsersTextInsideOneFieldOfOneLine) {
     const std::string text = logged_as("text");
     EXPECT_EQ(std::ranges::count(text, '\n'), 1);
-    EXPECT_THAT(text, EndsWith(R"(Z warning event pod=a/b text="x=\"{}\"\u000a%v\u00ff")"
+    EXPECT_THAT(text, EndsWith(R"(Z warning event pod=a/b text="x=\"{}\"\n%v\xff é語")"
                                "\n"));
-    EXPECT_THAT(logged_as("json"),
-                EndsWith(R"("event":"event","pod":"a/b","text":"x=\"{}\"\u000a%v\u00ff"})"
-                         "\n"));
+    EXPECT_THAT(logged_as("json"), EndsWith(R"("event":"event","pod":"a/b","text":"x=\"{}\"\n%v)"
+                                            "\ufffd é語\"}\n"));
 }
 
 }  // namespace

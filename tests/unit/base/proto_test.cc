@@ -48,7 +48,7 @@ TEST(UnitId, HasOneSpellingAndCannotBeAPath) {
     }
     EXPECT_TRUE(parse_unit(std::string(58, 'a') + "-td-1"));
     EXPECT_FALSE(parse_unit(std::string(59, 'a') + "-td-1"));
-    EXPECT_THAT(parse_unit("a\n\x1b-td-1").error().message.c_str(), HasSubstr("'a?\?-td-1'"));
+    EXPECT_THAT(parse_unit("a\n\x1b-td-1").error().message.c_str(), HasSubstr(R"('a\n\x1b-td-1')"));
 }
 
 TEST(StateFile, ReadsAsItWasWritten) {

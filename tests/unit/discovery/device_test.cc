@@ -195,7 +195,8 @@ TEST_F(SysfsTree, NamesAreMadePrintableAndNodesAreOnlyEverUverbs) {
     root_.write(rdma(pf, "a\x1b\xff", "uverbs0.x") / "fw_ver", "\x07\n");
     root_.write(pf / "net/e\x9b/mtu", "1\n");
     const DeviceInfo device = scan().at(0);
-    EXPECT_EQ(device.name + device.firmware + device.interfaces.at(0) + device.node, "a???e?");
+    EXPECT_EQ(device.name + device.firmware + device.interfaces.at(0) + device.node,
+              R"(a\x1b\xff\x07e\x9b)");
 }
 
 TEST_F(SysfsTree, ThePortIsReadAfreshEvenAfterARename) {
