@@ -1,4 +1,4 @@
-add_library(verbshare_base STATIC result.cc unix_socket.cc)
+add_library(verbshare_base STATIC child.cc result.cc unix_socket.cc)
 verbshare_runs_in_pod(verbshare_base)
 
 if(NOT VERBSHARE_CLIENT_ONLY)

@@ -1,5 +1,5 @@
 add_library(verbshare_ctl STATIC
-    child.cc commands.cc doctor.cc private_agent.cc render.cc report.cc run.cc terminal.cc)
+    commands.cc doctor.cc private_agent.cc render.cc report.cc run.cc terminal.cc)
 verbshare_generate_protobuf(verbshare_ctl ctl/report.proto)
 target_link_libraries(verbshare_ctl PUBLIC verbshare_proto PRIVATE verbshare_config fmt::fmt)
 

@@ -2,15 +2,11 @@
 
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include <csignal>
-
-#include "ctl/child.h"
+#include "base/host/exec.h"
 
 namespace verbshare::ctl {
 namespace {
@@ -27,36 +23,24 @@ Result<Path> make_temporary_directory() {
     return Path(name);
 }
 
-[[noreturn]] void become_agent(const Path& directory, pid_t keeper) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != keeper) _exit(1);
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, nullptr);
-    exec({install_prefix() / "bin/verbshare-agent", "--state-dir", directory / "state", "--config",
-          directory / "config.yaml", "--log-level", "error"});
-}
-
 [[noreturn]] void become_keeper(const Path& directory, int lifeline, int log) {
     // A signal for the command's group, such as Ctrl-C, must not take its agent away first.
     setsid();
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, nullptr);
-    signal(SIGCHLD, SIG_DFL);
-    const Fd signals(signalfd(-1, &all, SFD_CLOEXEC));
+    Child agent;
     dup2(log, STDOUT_FILENO);
     dup2(log, STDERR_FILENO);
 
-    const pid_t keeper = getpid();
-    const pid_t agent = fork();
-    if (agent == 0) become_agent(directory, keeper);
-    if (agent > 0) {
-        std::array<pollfd, 2> ends{{{lifeline, POLLIN}, {signals.get(), POLLIN}}};
+    const auto started = agent.start([&] {
+        exec_command({install_prefix() / "bin/verbshare-agent", "--state-dir", directory / "state",
+                      "--config", directory / "config.yaml", "--log-level", "error"});
+    });
+    if (started) {
+        std::array<pollfd, 2> ends{{{lifeline, POLLIN}, {agent.signals(), POLLIN}}};
         TEMP_FAILURE_RETRY(poll(ends.data(), ends.size(), -1));
         // Its state is about to be removed, and the kernel returns its pages.
-        kill(agent, SIGKILL);
-        waitpid(agent, nullptr, 0);
+        agent.kill_and_wait();
+    } else {
+        fprintf(stderr, "%s\n", started.error().message.c_str());
     }
     remove_tree(directory);
     _exit(0);

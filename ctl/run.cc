@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "ctl/child.h"
+#include "base/host/exec.h"
 #include "ctl/commands.h"
 #include "ctl/private_agent.h"
 #include "ctl/terminal.h"
@@ -121,7 +121,9 @@ std::optional<int> run_on(const StateDir& state, const RunOptions& options,
     }
 
     setenv(wire::kGrantsVariable, reply->run().grants_directory().c_str(), 1);
-    const auto ended = run_child(options.command);
+    Child child;
+    const auto started = child.start([&] { exec_command(options.command); });
+    const Result<int> ended = started ? Result<int>(child.wait()) : started.error();
     if (own == nullptr) end_run(state, name);
     if (!ended) return give_up(ended.error());
     return *ended;

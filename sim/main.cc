@@ -128,7 +128,7 @@ Result<Machine> plan_machine(const MachineOptions& options) {
 }
 
 void serve(const Machine& machine, const Path& root) {
-    prepare_process(false);
+    prepare_process();
     const auto loop = expect(EventLoop::create());
     expect(loop->stop_on_signals());
     const Daemon daemon(*loop, expect(Directory::claim(root)), machine.devices,
@@ -141,7 +141,8 @@ void serve(const Machine& machine, const Path& root) {
 
 // Returns the command's wait status.
 int serve_command(const Machine& machine, const std::vector<std::string>& command) {
-    const Inherited inherited = prepare_process(true);
+    Child child;
+    const Inherited inherited = prepare_process();
     const char* parent = getenv("TMPDIR");
     std::string root =
         Path(parent != nullptr && *parent != '\0' ? parent : "/tmp") / "verbshare-sim.XXXXXX";
@@ -152,7 +153,7 @@ int serve_command(const Machine& machine, const std::vector<std::string>& comman
     const auto loop = expect(EventLoop::create());
     const Daemon daemon(*loop, expect(Directory::claim(root)), machine.devices,
                         machine.exclusive_netns);
-    return expect(run_command(*loop, daemon.directory(), command, inherited));
+    return expect(run_command(child, *loop, daemon.directory(), command, inherited));
 }
 
 int run(int argc, char** argv) {
@@ -192,7 +193,7 @@ int run(int argc, char** argv) {
         return complain(machine.error().message.view(),
                         machine_options.topology.empty() ? kExitUsage : kExitFailure);
     }
-    if (!command.empty()) exit_like(serve_command(*machine, command));
+    if (!command.empty()) return end_like(serve_command(*machine, command));
     serve(*machine, directory);
     return 0;
 }

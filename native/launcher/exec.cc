@@ -3,12 +3,13 @@
 #include <cstdio>
 #include <cstring>
 
-#include "native/launcher/child.h"
+#include "base/child.h"
 #include "native/launcher/placeholders.h"
 #include "native/launcher/report.h"
 #include "native/lease/holding.h"
 #include "native/lease/owned.h"
 #include "native/lease/registers.h"
+#include "native/preload/complain.h"
 
 namespace verbshare::launcher {
 namespace {
@@ -133,10 +134,12 @@ Result<int> exec(const Arguments& arguments) {
     }
     if (arguments.report) begin_report(**usage, devices);
 
-    const auto wait_status = run_child(arguments.command.data());
-    if (!wait_status) return wait_status;
+    Child child;
+    const auto started = child.start([&] { exec_command(arguments.command.data(), complain); });
+    if (!started) return started.error();
+    const int wait_status = child.wait();
     if (arguments.report) print_report(**usage, devices, arguments.json);
-    return end_like(*wait_status);
+    return end_like(wait_status);
 }
 
 }  // namespace verbshare::launcher

@@ -1,9 +1,10 @@
 // `verbshare`: the command that each grant mounts into its container.
 #include <fcntl.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 
-#include "native/launcher/child.h"
 #include "native/launcher/doctor.h"
 #include "native/launcher/exec.h"
 #include "native/launcher/info.h"
@@ -16,6 +17,18 @@ namespace {
 void occupy_standard_streams() {
     for (int fd = 0; fd <= 2; ++fd) {
         if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
+    }
+}
+
+// The kernel discards a signal that a container's first process neither handles nor blocks. After
+// this, one that asks it to end does so, until there is a command to pass it to.
+void end_on_signals_as_first_process() {
+    if (getpid() != 1) return;
+    for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) {
+        struct sigaction action {};
+        if (sigaction(number, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
+        action.sa_handler = [](int caught) { _exit(128 + caught); };
+        sigaction(number, &action, nullptr);
     }
 }
 

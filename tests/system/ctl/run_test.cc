@@ -65,10 +65,15 @@ TEST_F(CtlPrivateRun, PassesSignalsOn) {
 }
 
 TEST_F(CtlPrivateRun, TheAgentOutlastsASignalToTheWholeGroup) {
-    const std::string script = "trap 'exec \"$0\"' TERM; echo waiting; while :; do sleep 1; done";
+    // The signal comes twice, so the program that needs the agent must not end at the second.
+    const std::string script =
+        R"(trap 'trap "" TERM; echo signalled; read -r go; exec "$0"' TERM
+           echo waiting; while :; do sleep 0.1; done)";
     Process held(command({"--", "sh", "-c", script, program("verbshare-hello")}), environment());
     ASSERT_TRUE(held.says("waiting")) << held.output();
     kill(-held.pid(), SIGTERM);
+    ASSERT_TRUE(held.says("signalled")) << held.output();
+    held.send("go\n");
     EXPECT_TRUE(held.says("lease on")) << held.output();
 }
 
