@@ -31,7 +31,7 @@ Error wrong_fd_count(size_t received, size_t announced) {
 }  // namespace
 
 Reply refusal(const Error& error) {
-    Reply reply{.error = error.code};
+    Reply reply{.error = error.code, .fix_size = static_cast<uint32_t>(error.fix_size)};
     const std::string_view text = error.message.view();
     memcpy(reply.message.data(), text.data(), std::min(text.size(), reply.message.size() - 1));
     return reply;
@@ -61,7 +61,12 @@ Result<Reply> parse_reply(std::span<const std::byte> bytes, size_t fd_count) {
     auto reply = parse_header<Reply>(bytes);
     if (!reply) return reply;
     reply->message.back() = '\0';
-    if (reply->error > 0) return fail(reply->error, reply->message.data());
+    if (reply->error > 0) {
+        Error refused = fail(reply->error, reply->message.data());
+        if (size_t{reply->fix_size} + 2 <= refused.message.view().size())
+            refused.fix_size = reply->fix_size;
+        return refused;
+    }
     if (reply->error < 0 || reply->device_count > kMaxDevices) {
         return fail(EPROTO, "the agent's reply is malformed");
     }

@@ -57,7 +57,10 @@ struct Reply {
     uint16_t version = kVersion;
     uint16_t reserved = 0;
     int32_t error = 0;  // a positive errno; after EAGAIN, connect and ask again
-    uint32_t device_count = 0;
+    union {
+        uint32_t device_count = 0;
+        uint32_t fix_size;  // in a refusal: how much of the message's end is the fix; 0 from 0.1.0
+    };
     std::array<char, 768> message{};  // the cause and the fix, ending in NUL
 };
 static_assert(sizeof(Reply) == 784);

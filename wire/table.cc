@@ -28,10 +28,11 @@ Result<Fd> create_table(TableHeader header, std::span<const Page> pages,
                                       {const_cast<Page*>(vars.data()), vars.size_bytes()}}};
     const auto size = static_cast<ssize_t>(sizeof header + pages.size_bytes() + vars.size_bytes());
     Fd fd(memfd_create("verbshare-table", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    if (!fd) return fail_errno("cannot make the lease's table");
     errno = ENOMEM;  // the only cause of a short write
-    if (!fd || writev(fd.get(), parts.data(), parts.size()) != size ||
+    if (writev(fd.get(), parts.data(), parts.size()) != size ||
         fcntl(fd.get(), F_ADD_SEALS, kSeals) != 0) {
-        return fail_errno("cannot make the lease's table");
+        return fail_errno("cannot write the lease's table");
     }
     return fd;
 }
@@ -51,8 +52,10 @@ Result<Table> Table::read(int fd, size_t max_entries) {
     void* bytes = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (bytes == MAP_FAILED) return fail_errno("no memory for the lease's table");
     Table table(static_cast<std::byte*>(bytes), size);
-    if (pread(fd, bytes, size, 0) != status.st_size) {
-        return fail(EPROTO, "the lease's table cannot be read");
+    const ssize_t count = pread(fd, bytes, size, 0);
+    if (count != status.st_size) {
+        return fail(EPROTO, "the lease's table cannot be read: ",
+                    count < 0 ? describe_errno(errno) : "it is cut short");
     }
     const TableHeader& header = table.header();
     if (header.magic != kTableMagic || header.version != kTableVersion ||

@@ -11,8 +11,9 @@ namespace verbshare {
 Result<std::unique_ptr<EventLoop>> EventLoop::create() {
     std::unique_ptr<EventLoop> loop(new EventLoop);
     loop->epoll_.reset(epoll_create1(EPOLL_CLOEXEC));
+    if (!loop->epoll_) return fail_errno("cannot make an event loop");
     loop->wakeup_.reset(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (!loop->epoll_ || !loop->wakeup_) return fail_errno("cannot make an event loop");
+    if (!loop->wakeup_) return fail_errno("cannot make an event loop");
     auto watch =
         loop->when_readable(loop->wakeup_.get(), [self = loop.get()] { self->run_posted(); });
     if (!watch) return watch.error();

@@ -4,7 +4,10 @@ namespace verbshare {
 
 Result<Inotify> Inotify::create() {
     Fd fd(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
-    if (!fd) return fail_errno("cannot watch files (is fs.inotify.max_user_instances too low?)");
+    if (!fd) {
+        return fail_errno("cannot watch files")
+            .with_fix("raise fs.inotify.max_user_instances, or the limit on open files");
+    }
     return Inotify(std::move(fd));
 }
 

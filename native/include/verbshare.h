@@ -27,6 +27,8 @@ struct ibv_td;
 
 /* This thread's last failure, or "". It is valid until the thread's next failure. */
 const char* verbshare_last_error(void);
+/* The end of that sentence which says what to do, or "". */
+const char* verbshare_last_fix(void);
 /* The library's release, such as "1.2.3". */
 const char* verbshare_version(void);
 

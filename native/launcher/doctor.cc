@@ -4,6 +4,7 @@
 
 #include "native/launcher/exec.h"
 #include "native/launcher/findings.h"
+#include "native/launcher/last_error.h"
 #include "native/launcher/open_lease.h"
 #include "native/launcher/trial.h"
 #include "native/lease/memlock.h"
@@ -79,7 +80,7 @@ void check_port(Findings& findings, const verbshare_device& device, uint8_t numb
 void check_buffers(Findings& findings, const verbshare_device& device) {
     verbshare_buffer* buffer = nullptr;
     const int result = verbshare_alloc_buffer(&device, kTrialBytes, 0, &buffer);
-    if (result != 0) return findings.warn("devx", fail(-result, verbshare_last_error()));
+    if (result != 0) return findings.warn("devx", last_error(result));
     verbshare_free_buffer(buffer);
     findings.ok("devx", device.name, " made a umem and an mkey");
 }

@@ -18,12 +18,9 @@ void Findings::fail(const char* check, const Error& problem) {
 }
 
 void Findings::add_problem(const char* result, const char* check, const Error& problem) {
-    const std::string_view whole = problem.message.view();
-    const size_t split = whole.rfind("; ");
-    if (split == std::string_view::npos) {
-        return add(result, check, whole, "run verbsharectl doctor on the node");
-    }
-    add(result, check, {whole.data(), split}, whole.data() + split + 2);
+    const bool has_fix = !problem.fix().empty();
+    add(result, check, problem.cause(),
+        has_fix ? problem.fix() : "run verbsharectl doctor on the node");
 }
 
 void Findings::add(std::string_view result, const char* check, std::string_view message,

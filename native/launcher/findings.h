@@ -16,7 +16,6 @@ public:
     void ok(const char* check, const Parts&... parts) {
         add("ok", check, Text<767>(parts...).view(), "");
     }
-    // A problem's message is "<cause>; <fix>".
     void warn(const char* check, const Error& problem) { add_problem("warn", check, problem); }
     void fail(const char* check, const Error& problem);
 

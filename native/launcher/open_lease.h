@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "base/result.h"
+#include "native/launcher/last_error.h"
 #include "native/lease/registers.h"
 
 namespace verbshare::launcher {
@@ -18,7 +18,7 @@ public:
         setenv(lease::kNoBlueFlameVariable, "1", 1);
         verbshare_lease* lease = nullptr;
         const int result = verbshare_open(nullptr, &lease);
-        if (result != 0) return fail(-result, verbshare_last_error());
+        if (result != 0) return last_error(result);
         return OpenLease(lease);
     }
 

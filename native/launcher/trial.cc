@@ -5,6 +5,7 @@
 
 #include <memory>
 
+#include "native/launcher/last_error.h"
 #include "native/lease/memlock.h"
 
 namespace verbshare::launcher {
@@ -22,7 +23,7 @@ struct Memory {
 };
 
 Error failure(const verbshare_device& device, const char* verb, int code) {
-    if (verbshare_check(&device) != 0) return fail(EIO, verbshare_last_error());
+    if (verbshare_check(&device) != 0) return last_error(-EIO);
     return lease::explain_memlock(
         fail(code, verb, " on ", device.name, ": ", describe_errno(code)));
 }
@@ -108,7 +109,7 @@ Result<> try_rdma_write(const verbshare_device& device, const Port& port) {
     const char* trouble = await_write(cq.get());
     if (trouble == nullptr && memory.target != memory.source) trouble = "other bytes arrived";
     if (trouble == nullptr) return {};
-    if (verbshare_check(&device) != 0) return fail(EIO, verbshare_last_error());
+    if (verbshare_check(&device) != 0) return last_error(-EIO);
     return fail(EIO, "an RDMA write from ", device.name, " port ", port.number(),
                 " to itself failed: ", trouble)
         .with_fix("see dmesg and verbsharectl doctor on the node");

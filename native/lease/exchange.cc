@@ -119,7 +119,7 @@ Result<Fd> fetch_lease(const Grants& grants, uint32_t timeout_ms, HeldDevices& d
         if (answer.code() != EAGAIN) return answer.error();
         if (auto valid = grants.check(); !valid) return valid.error();
         if (ms_until(deadline) == 0) {
-            return fail(ETIMEDOUT, "no lease after ", timeout_ms, " ms: ", answer.error().message);
+            return answer.error().within("no lease after ", timeout_ms, " ms").with_code(ETIMEDOUT);
         }
         poll(nullptr, 0, std::min<int64_t>(backoff.next_ms(), ms_until(deadline)));
     }

@@ -9,12 +9,14 @@ namespace {
 
 // Plain data, because a thread-local with a constructor or destructor needs the C++ runtime.
 thread_local std::array<char, sizeof(Error::message)> last_message;
+thread_local size_t last_fix_size;
 thread_local int explained_code;
 
 }  // namespace
 
 void remember(const Error& error) {
     memcpy(last_message.data(), error.message.c_str(), error.message.view().size() + 1);
+    last_fix_size = error.fix_size;
     explained_code = 0;
 }
 
@@ -29,13 +31,18 @@ void forget_explanation() {
 
 std::optional<Error> explanation() {
     if (explained_code == 0) return std::nullopt;
-    return fail(explained_code, last_message.data());
+    return Error{explained_code, Text<767>(last_message.data()), last_fix_size};
 }
 
 }  // namespace verbshare::library
 
 const char* verbshare_last_error() {
     return verbshare::library::last_message.data();
+}
+
+const char* verbshare_last_fix() {
+    const char* message = verbshare_last_error();
+    return message + strlen(message) - verbshare::library::last_fix_size;
 }
 
 const char* verbshare_version() {

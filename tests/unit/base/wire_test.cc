@@ -1,4 +1,5 @@
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <cstring>
 #include <random>
@@ -73,6 +74,19 @@ TEST(Protocol, DeliversARefusalWhole) {
     EXPECT_EQ(reply.error().message.view(), longest);
 }
 
+TEST(Protocol, ARefusalKeepsItsCauseAndFixApartWhateverTheyHold) {
+    wire::Reply reply = wire::refusal(fail(EBUSY, "pod a; b").with_fix("wait; or end it"));
+    const Error whole = wire::parse_reply(bytes_of(reply), 0).error();
+    EXPECT_EQ(whole.cause(), "pod a; b");
+    EXPECT_EQ(whole.fix(), "wait; or end it");
+    for (const uint32_t unknown : {0U, 24U, UINT32_MAX}) {
+        reply.fix_size = unknown;
+        const Error unsplit = wire::parse_reply(bytes_of(reply), 0).error();
+        EXPECT_EQ(unsplit.cause(), "pod a; b; wait; or end it");
+        EXPECT_EQ(unsplit.fix(), "");
+    }
+}
+
 TEST(Protocol, RefusesAMalformedReply) {
     EXPECT_EQ(wire::parse_reply(bytes_of(wire::Reply{.device_count = 2}), 4).code(), 0);
     EXPECT_EQ(wire::parse_reply(bytes_of(wire::Reply{.device_count = 2}), 3).code(), EPROTO);
@@ -101,6 +115,18 @@ TEST(Table, ReadsAsItWasWritten) {
         EXPECT_EQ(memcmp(table.pages().data(), all.data(), table.pages().size_bytes()), 0);
         EXPECT_EQ(memcmp(table.vars().data(), &all[size], table.vars().size_bytes()), 0);
     }
+}
+
+TEST(Table, ThatCannotBeMadeReportsTheRealCause) {
+    rlimit before{};
+    getrlimit(RLIMIT_NOFILE, &before);
+    const rlimit low{64, before.rlim_max};
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &low), 0);
+    std::vector<Result<Fd>> tables;
+    while (tables.emplace_back(wire::create_table({}, {}, {}))) {
+    }
+    setrlimit(RLIMIT_NOFILE, &before);
+    EXPECT_EQ(tables.back().code(), EMFILE);
 }
 
 TEST(Table, CannotBeChangedByAHolder) {
