@@ -2,10 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
-#include "agent/config/field.h"
-#include "agent/config/spelling.h"
+#include "agent/config/shapes.h"
 #include "base/host/printable.h"
 #include "proto/unit.h"
 
@@ -16,107 +13,87 @@ using namespace config;
 
 constexpr size_t kMaxErrors = 100;
 
-std::string place_of(const Field& field) {
-    return fmt::format("{} (line {})", field.path(), field.line());
-}
-
-// A container may ask for resources of several pools. Where their responses disagree on a variable
-// or a path, the kubelet picks one at random.
-class ContainerEdits {
-public:
-    void add(const Field& field, const std::string& target, const std::string& value) {
-        const auto [first, fresh] = edits_.emplace(target, Edit{value, place_of(field)});
-        if (fresh || first->second.value == value) return;
-        field.refuse(
-            fmt::format("disagrees with {}, and one container may get both; make them the same",
-                        first->second.place));
-    }
-
-private:
-    struct Edit {
-        std::string value;
-        std::string place;
+// A map whose keys are the user's own.
+Shape<std::vector<pb::Variable>> variables() {
+    const auto read = [](const Field& env, std::vector<pb::Variable>& out) {
+        for (const auto& [name, field] : env.entries()) {
+            out.emplace_back().set_name(name);
+            if (const auto checked = parse_variable_name(name); !checked) {
+                field.refuse(checked.error());
+            } else if (!field) {
+                field.refuse("has no value", "write \"\" for an empty one");
+            } else {
+                text(parse_text).read(field, *out.back().mutable_value());
+            }
+        }
     };
-    std::map<std::string, Edit> edits_;  // by a variable's name or a path, which never look alike
-};
-
-void read_selectors(const Field& field, Selectors& selectors) {
-    field.check_keys(Section::kSelectors);
-    field["vendors"].read_list(selectors.vendors, parse_pci_id);
-    field["deviceIDs"].read_list(selectors.device_ids, parse_pci_id);
-    field["drivers"].read_list(selectors.drivers, parse_driver);
-    field["ifNames"].read_list(selectors.if_names, parse_interface);
-    field["linkTypes"].read_list(selectors.link_types, parse_link_type);
-    field["pciAddresses"].read_list(selectors.pci_addresses, parse_pci_address);
-    field["pfNames"].read_list(selectors.pf_names, parse_pf_name);
-    field["functionTypes"].read_list(selectors.function_types, parse_function_type);
+    const auto write = [](YAML::Emitter& out, const std::vector<pb::Variable>& env) {
+        if (env.empty()) out << YAML::Flow;
+        out << YAML::BeginMap;
+        for (const pb::Variable& variable : env) {
+            out << YAML::DoubleQuoted << variable.name() << YAML::DoubleQuoted << variable.value();
+        }
+        out << YAML::EndMap;
+    };
+    return {read, write};
 }
 
-void read_env(const Field& env, PoolConfig& pool, ContainerEdits& edits) {
-    for (const auto& [name, field] : env.entries()) {
-        pb::Variable variable;
-        variable.set_name(name);
-        if (const auto checked = parse_variable_name(name); !checked) {
-            field.refuse(checked.error().message.c_str());
-        } else if (!field) {
-            field.refuse("has no value; write \"\" for an empty one");
-        } else if (field.read(*variable.mutable_value(), parse_variable_value)) {
-            edits.add(field, name, variable.value());
-            pool.env.push_back(std::move(variable));
-        }
-    }
-}
-
-void read_mounts(const Field& mounts, PoolConfig& pool, ContainerEdits& edits) {
-    for (const Field& field : mounts.items()) {
-        field.check_keys(Section::kMount);
-        if (!field.is_map()) continue;
-        for (const char* key : {"hostPath", "containerPath"}) {
-            if (field[key].missing()) field[key].refuse("missing; add it, with an absolute path");
-        }
-        pb::Mount mount;
-        bool read_only = false;
-        field["readOnly"].read(read_only, parse_flag);
-        mount.set_read_only(read_only);
-        const bool from = field["hostPath"].read(*mount.mutable_host_path(), parse_host_path);
-        const bool to =
-            field["containerPath"].read(*mount.mutable_container_path(), parse_container_path);
-        if (!from || !to) continue;
-        if (std::ranges::count(pool.mounts, mount.container_path(), &pb::Mount::container_path)) {
-            field.refuse("an earlier mount has the same containerPath; keep one");
-            continue;
-        }
-        edits.add(field, mount.container_path(), mount.SerializeAsString());
-        pool.mounts.push_back(std::move(mount));
-    }
-}
-
-PoolConfig read_pool(const Field& field, ContainerEdits& edits) {
-    PoolConfig pool;
-    field.check_keys(Section::kPool);
-    if (!field.is_map()) return pool;
-
-    field["placement"].read(pool.placement,
-                            [](std::string_view text) { return parse_choice(text, kPlacements); });
-    const Field name = field["resourceName"];
-    if (name.missing()) name.refuse("missing; name the pool, as in `resourceName: mlx5`");
-    name.read(pool.name,
-              [&](std::string_view text) { return parse_pool_name(text, pool.placement); });
-    read_selectors(field["selectors"], pool.selectors);
-    field["threadDomains"].read(pool.thread_domains, parse_unit_count);
-    field["vars"].read(pool.vars, parse_unit_count);
-    field["rdmaCM"].read(pool.rdma_cm, parse_flag);
-    field["deviceNode"].read(pool.real_device_node, [](std::string_view text) {
-        return parse_choice(text, kDeviceNodes);
+// The table of keys. Reading, printing and the advice for a wrong key all come from it, and the
+// defaults from config.h. A new key also goes into the chart's schema and docs/configuration.md.
+Shape<PoolConfig> pool_keys() {
+    const auto flag = scalar<bool>(parse_flag, [](auto& out, bool value) { out << value; });
+    const auto units = scalar<std::optional<uint32_t>>(
+        parse_unit_count, [](auto& out, auto count) { count ? out << *count : out << "auto"; });
+    const auto pf_name = scalar<PfName>(parse_pf_name, [](auto& out, const PfName& name) {
+        out << YAML::DoubleQuoted << format_pf_name(name);
     });
-    field["requirePortActive"].read(pool.require_port_active, parse_flag);
-    field["numaHints"].read(pool.numa_hints, parse_flag);
+    const char* needs_path = "add it, with an absolute path";
 
-    const Field container = field["container"];
-    container.check_keys(Section::kContainer);
-    read_env(container["env"], pool, edits);
-    read_mounts(container["mounts"], pool, edits);
-    return pool;
+    // clang-format off
+    const auto mount = map<pb::Mount>("in an item of container.mounts", {
+        {"hostPath", &pb::Mount::host_path, [](auto& it, auto to) { it.set_host_path(to); },
+         text(parse_host_path), needs_path},
+        {"containerPath", &pb::Mount::container_path,
+         [](auto& it, auto to) { it.set_container_path(to); }, text(parse_container_path),
+         needs_path},
+        {"readOnly", &pb::Mount::read_only, [](auto& it, auto to) { it.set_read_only(to); }, flag},
+    });
+    return map<PoolConfig>("in an item of pools", {
+        {"resourceName", &PoolConfig::name, text(parse_text),
+         "name the pool, as in `resourceName: mlx5`"},
+        {"selectors", &PoolConfig::selectors, map<Selectors>("under a pool's selectors", {
+            {"vendors", &Selectors::vendors, any_of(text(parse_pci_id))},
+            {"deviceIDs", &Selectors::device_ids, any_of(text(parse_pci_id))},
+            {"drivers", &Selectors::drivers, any_of(text(parse_driver))},
+            {"ifNames", &Selectors::if_names, any_of(text(parse_interface))},
+            {"linkTypes", &Selectors::link_types, any_of(text(parse_link_type))},
+            {"pciAddresses", &Selectors::pci_addresses, any_of(text(parse_pci_address))},
+            {"pfNames", &Selectors::pf_names, any_of(pf_name)},
+            {"functionTypes", &Selectors::function_types, any_of(text(parse_function_type))},
+        })},
+        {"threadDomains", &PoolConfig::thread_domains, units},
+        {"vars", &PoolConfig::vars, units},
+        {"placement", &PoolConfig::placement,
+         choice<pb::Placement>({"pack", "spread", "perDevice"})},
+        {"rdmaCM", &PoolConfig::rdma_cm, flag},
+        {"deviceNode", &PoolConfig::real_device_node, choice<bool>({"standIn", "real"})},
+        {"requirePortActive", &PoolConfig::require_port_active, flag},
+        {"numaHints", &PoolConfig::numa_hints, flag},
+        {"container", map<PoolConfig>("under a pool's container", {
+            {"env", &PoolConfig::env, variables()},
+            {"mounts", &PoolConfig::mounts, list(mount)},
+        })},
+    });
+}
+
+const Shape<Config>& top_keys() {
+    static const auto keys = map<Config>("at the top level", {
+        {"version", [](auto&) { return 0; }, [](auto&, int) {}, choice<int>({"v1"})},
+        {"resourcePrefix", &Config::resource_prefix, text(parse_resource_prefix)},
+        {"pools", &Config::pools, list(pool_keys(), kMaxPools)},
+    });
+    // clang-format on
+    return keys;
 }
 
 // Whether some device of `numbered` would get the resource names of `plain`.
@@ -131,74 +108,75 @@ bool takes_names_of(const PoolConfig& numbered, const PoolConfig& plain) {
            (ordinal == "0" || ordinal.front() != '0');
 }
 
-void check_name(const std::vector<Field>& fields, const std::vector<PoolConfig>& pools) {
-    const PoolConfig& pool = pools.back();
-    const Field name = fields[pools.size() - 1]["resourceName"];
-    for (size_t index = 0; index + 1 < pools.size() && !pool.name.empty(); ++index) {
-        const std::string other = place_of(fields[index]["resourceName"]);
-        if (pools[index].name == pool.name) {
-            return name.refuse(fmt::format("{} has the same name; rename one", other));
-        }
+// What a name may be depends on its pool's placement, and on the other pools.
+void check_name(const std::vector<Field>& fields, const std::vector<PoolConfig>& pools, size_t at) {
+    const PoolConfig& pool = pools[at];
+    const Field name = fields[at]["resourceName"];
+    if (!name.node.IsScalar() || name.node.Scalar() != pool.name) return;
+    if (auto valid = parse_pool_name(pool.name, pool.placement); !valid)
+        return name.refuse(valid.error());
+    for (size_t index = 0; index < at; ++index) {
+        const auto other = [&] { return fields[index]["resourceName"].place(); };
+        if (pools[index].name == pool.name)
+            return name.refuse(other() + " has the same name", "rename one");
         if (takes_names_of(pools[index], pool) || takes_names_of(pool, pools[index])) {
-            return name.refuse(fmt::format(
-                "collides with {}, since perDevice adds a number to a pool's name; rename one",
-                other));
+            return name.refuse(
+                "collides with " + other() + ", since perDevice adds a number to a pool's name",
+                "rename one");
         }
     }
 }
 
-std::vector<PoolConfig> read_pools(const Field& list) {
-    const std::vector<Field> fields = list.items();
-    if (fields.size() > kMaxPools) {
-        list.refuse(
-            fmt::format("has {} pools; merge them into at most {}", fields.size(), kMaxPools));
-        return {};
+// A container may ask for resources of several pools. Where their responses disagree on a variable
+// or a path, the kubelet picks one at random.
+void check_pools(const std::vector<Field>& fields, const std::vector<PoolConfig>& pools) {
+    // The value and its place, by a variable's name or a path, which never look alike.
+    std::map<std::string, std::pair<std::string, std::string>> edits;
+    const auto add = [&](const Field& field, const std::string& target, const std::string& value) {
+        const auto& [first, place] = edits.try_emplace(target, value, field.place()).first->second;
+        if (first == value) return;
+        field.refuse("disagrees with " + place + ", and one container may get both",
+                     "make them the same");
+    };
+    for (size_t at = 0; at < std::min(fields.size(), pools.size()); ++at) {
+        check_name(fields, pools, at);
+        for (const auto& [name, field] : fields[at]["container"]["env"].entries()) {
+            if (field.node.IsScalar()) add(field, name, field.node.Scalar());
+        }
+        std::set<std::string> paths;
+        auto next = pools[at].mounts.begin();
+        for (const Field& field : fields[at]["container"]["mounts"].items()) {
+            const pb::Mount& mount = *next++;
+            if (mount.host_path().empty() || mount.container_path().empty()) continue;
+            paths.insert(mount.container_path()).second
+                ? add(field, mount.container_path(), mount.SerializeAsString())
+                : field.refuse("an earlier mount has the same containerPath", "keep one");
+        }
     }
-    std::vector<PoolConfig> pools;
-    ContainerEdits edits;
-    for (const Field& field : fields) {
-        pools.push_back(read_pool(field, edits));
-        check_name(fields, pools);
-    }
-    return pools;
 }
 
-Config read_config(const Field& top) {
+Config read_config(const YAML::Node& root, Problems& problems) {
+    const Shape<Config>& shape = top_keys();
+    const Field top{root, "", std::max(root.Mark().line, 0) + 1, problems, shape.sections};
     Config config = default_config();
-    top.check_keys(Section::kTop);
-    size_t version = 0;
-    top["version"].read(version, [](std::string_view text) {
-        return parse_choice(text, std::array<std::string_view, 1>{"v1"});
-    });
-    top["resourcePrefix"].read(config.resource_prefix, parse_resource_prefix);
-    if (top["pools"]) config.pools = read_pools(top["pools"]);
+    shape.read(top, config);
+    check_pools(top["pools"].items(), config.pools);
     // These were refused above. Reading them lists the rest of what a migration must change.
-    read_pools(top["configList"]);
-    read_pools(top["resourceList"]);
+    for (const char* foreign : {"configList", "resourceList"}) {
+        std::vector<PoolConfig> pools;
+        if (top[foreign]) list(pool_keys(), kMaxPools).read(top[foreign], pools);
+        check_pools(top[foreign].items(), pools);
+    }
     return config;
 }
 
-LoadedConfig refusal(std::vector<Problem> problems, std::string_view file_name) {
-    const std::string file = printable(std::string(file_name));
-    std::ranges::stable_sort(problems, {}, &Problem::line);
-    LoadedConfig loaded;
-    for (const auto& [line, path, message] : problems) {
-        if (loaded.errors.size() == kMaxErrors) {
-            loaded.errors.push_back(
-                fmt::format("{}: and {} more errors", file, problems.size() - kMaxErrors));
-            break;
-        }
-        loaded.errors.push_back(
-            path.empty() ? fmt::format("{}: line {}: {}", file, line, message)
-                         : fmt::format("{}: {} (line {}): {}", file, path, line, message));
-    }
-    return loaded;
+LoadedConfig refusal(std::string_view file, const Error& error) {
+    return {.errors = {printable(error.within(file).message.c_str())}};
 }
 
-LoadedConfig too_large(std::string_view file_name) {
-    return {.errors = {printable(
-                fmt::format("{}: larger than {} KiB; check that it is the config, and shorten it",
-                            file_name, kMaxConfigSize >> 10))}};
+Error too_large() {
+    return fail(EFBIG, "larger than ", kMaxConfigSize >> 10, " KiB")
+        .with_fix("check that it is the config, and shorten it");
 }
 
 }  // namespace
@@ -208,21 +186,53 @@ Config default_config() {
 }
 
 LoadedConfig parse_config(std::string_view text, std::string_view file_name) {
-    if (text.size() > kMaxConfigSize) return too_large(file_name);
-    const Document document = parse_document(text);
-    if (!document.root) return refusal({{document.error_line, "", document.error}}, file_name);
-    std::vector<Problem> problems;
-    Config config = read_config(Field(document.root, problems));
-    if (!problems.empty()) return refusal(std::move(problems), file_name);
-    return {std::move(config)};
+    if (text.size() > kMaxConfigSize) return refusal(file_name, too_large());
+    Problems problems;
+    try {
+        Config config = read_config(load_document(std::string(text)), problems);
+        if (problems.seen.empty()) return {std::move(config)};
+    } catch (const YAML::Exception& error) {
+        problems.add(0, fmt::format("line {}: {}", std::max(error.mark.line, 0) + 1, error.msg));
+    }
+    LoadedConfig loaded;
+    for (const auto& [line, problem] : problems.by_line) {
+        const bool last = loaded.errors.size() == kMaxErrors;
+        const std::string rest =
+            fmt::format("and {} more errors", problems.seen.size() - kMaxErrors);
+        loaded.errors.push_back(printable(fmt::format("{}: {}", file_name, last ? rest : problem)));
+        if (last) break;
+    }
+    return loaded;
 }
 
 LoadedConfig load_config(const Path& path) {
     const auto text = read_file(path, kMaxConfigSize);
     if (text) return parse_config(*text, path.native());
-    if (text.code() == EFBIG) return too_large(path.native());
-    return {.errors = {printable(fmt::format("{}: {}; name a config file that can be read",
-                                             path.native(), describe_errno(text.code())))}};
+    const Error unreadable = fail(text.code(), describe_errno(text.code()))
+                                 .with_fix("name a config file that can be read");
+    return refusal(path.native(), text.code() == EFBIG ? too_large() : unreadable);
+}
+
+std::string format_config(const Config& config, ConfigSyntax syntax) {
+    YAML::Emitter out;
+    out.SetOutputCharset(syntax == ConfigSyntax::kJson ? YAML::EscapeAsJson : YAML::EscapeNonAscii);
+    if (syntax == ConfigSyntax::kJson) {
+        out.SetStringFormat(YAML::DoubleQuoted);
+        out.SetMapFormat(YAML::Flow);
+        out.SetSeqFormat(YAML::Flow);
+    }
+    top_keys().write(out, config);
+    return out.c_str();
+}
+
+std::string format_pf_name(const PfName& name) {
+    std::string text = name.interface;
+    char separator = '#';
+    for (const auto [first, last] : name.ranges) {
+        text += std::exchange(separator, ',') + std::to_string(first);
+        if (last != first) text += fmt::format("-{}", last);
+    }
+    return text;
 }
 
 std::string resource_name(const Config& config, const PoolConfig& pool, pb::UnitKind kind,

@@ -1,78 +1,60 @@
 #pragma once
 
-#include <map>
-#include <string>
-#include <vector>
+#include <yaml-cpp/yaml.h>
 
-#include "agent/config/document.h"
-#include "agent/config/keys.h"
+#include <map>
+#include <set>
+
 #include "base/result.h"
 
 namespace verbshare::config {
 
-struct Problem {
-    int line;
-    std::string path;
-    std::string message;
+// What is wrong with a file. A field may be looked at twice, and its problem still counts once.
+struct Problems {
+    void add(int line, const std::string& text) {
+        if (seen.insert(text).second) by_line.emplace(line, text);
+    }
+
+    std::set<std::string> seen;
+    std::multimap<int, std::string> by_line;
+};
+
+// The keys that one kind of map has.
+struct Section {
+    std::string_view place;  // such as "at the top level"
+    std::vector<std::string_view> keys;
 };
 
 // A value in the document, and the keys that lead to it. A value of the wrong shape is recorded as
 // a problem and then reads as absent, so that one pass finds every error.
-class Field {
-public:
-    Field(NodePtr root, std::vector<Problem>& problems);
+struct Field {
+    const YAML::Node node;  // const, since assigning to one changes the document
+    std::string path;
+    int line;
+    Problems& problems;
+    const std::vector<Section>& schema;
 
     // False if the key is missing or has no value.
-    explicit operator bool() const { return node_ && node_->kind != Node::Kind::kNull; }
-    bool missing() const { return !node_; }
-    const std::string& path() const { return path_; }
-    int line() const { return line_; }
-    bool is_map() const { return node_ && node_->kind == Node::Kind::kMap; }
-    void refuse(std::string message) const;
-
-    // Refuses the keys that `section` does not have.
-    void check_keys(Section section) const;
-    Field operator[](std::string_view key) const;
-    // Of a map whose keys are the user's own.
-    std::vector<std::pair<std::string, Field>> entries() const;
-    // A single value counts as a list of one.
-    std::vector<Field> items() const;
-
-    // Sets `out` to what `parse` makes of the text, if there is any. False if `out` is untouched.
-    template <typename T, typename Parse>
-    bool read(T& out, Parse parse) const {
-        if (!has_value() || !expect(Node::Kind::kScalar)) return false;
-        auto value = parse(node_->text);
-        if (value) {
-            out = static_cast<T>(std::move(*value));
-        } else {
-            refuse(value.error().message.c_str());
-        }
-        return static_cast<bool>(value);
-    }
-
-    // An empty list leaves `out` as it is.
-    template <typename T, typename Parse>
-    void read_list(std::vector<T>& out, Parse parse) const {
-        if (!has_value()) return;
-        std::vector<T> values;
-        for (const Field& item : items()) {
-            item.read(values.emplace_back(), parse);
-        }
-        if (!values.empty()) out = std::move(values);
-    }
-
-private:
-    Field child(NodePtr node, std::string_view key, int line) const;
+    explicit operator bool() const { return node.IsDefined() && !node.IsNull(); }
+    std::string place() const;
+    void refuse(const std::string& cause, std::string_view fix) const;
+    void refuse(const Error& error) const { refuse(std::string(error.cause()), error.fix()); }
     // Refuses a key with nothing after it. A template that was not filled in must not widen a
     // selector, or turn a number into auto.
     bool has_value() const;
-    bool expect(Node::Kind kind) const;
+    bool expect(YAML::NodeType::value type) const;
 
-    NodePtr node_;
-    std::string path_;
-    int line_;
-    std::vector<Problem>* problems_;
+    // Of a map, with `<<` followed: its own keys win, then earlier sources.
+    std::vector<std::pair<std::string, Field>> entries() const;
+    Field operator[](std::string_view key) const;
+    // A single value counts as a list of one.
+    std::vector<Field> items() const;
 };
+
+// The one document of a file, or null. Throws YAML::Exception, whose `msg` is for the user.
+YAML::Node load_document(std::string text);
+
+Error explain_unknown_key(std::string_view key, const Section& section,
+                          const std::vector<Section>& schema);
 
 }  // namespace verbshare::config

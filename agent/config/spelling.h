@@ -31,13 +31,9 @@ Result<std::string> parse_resource_prefix(std::string_view text);
 Result<std::string> parse_pool_name(std::string_view text, pb::Placement placement);
 
 Result<std::string> parse_variable_name(std::string_view text);
-Result<std::string> parse_variable_value(std::string_view text);
+Result<std::string> parse_text(std::string_view text);
 Result<std::string> parse_host_path(std::string_view text);
 Result<std::string> parse_container_path(std::string_view text);
-
-// In the order of pb::Placement.
-inline constexpr std::array<std::string_view, 3> kPlacements{"pack", "spread", "perDevice"};
-inline constexpr std::array<std::string_view, 2> kDeviceNodes{"standIn", "real"};
 
 std::string lower_case(std::string_view text);
 // "a, b or c".

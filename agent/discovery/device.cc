@@ -7,6 +7,7 @@
 
 #include "agent/config/spelling.h"
 #include "agent/discovery/sysfs.h"
+#include "base/host/number.h"
 
 namespace verbshare {
 namespace {
@@ -16,9 +17,7 @@ using namespace sysfs;
 // The number in a name such as uverbs3.
 std::optional<uint32_t> number_after(std::string_view prefix, std::string_view name) {
     if (!name.starts_with(prefix)) return std::nullopt;
-    const auto value = number(name.substr(prefix.size()));
-    if (!value || *value > UINT32_MAX) return std::nullopt;
-    return *value;
+    return parse_number<uint32_t>(name.substr(prefix.size()));
 }
 
 bool is_pci_function(const Path& directory) {
@@ -33,11 +32,14 @@ std::string pci_id(const Path& file) {
 
 uint64_t bar_bytes(const Path& function) {
     std::istringstream line(attribute(function / "resource"));
-    std::string first;
-    std::string last;
-    line >> first >> last;
-    const uint64_t start = number(first, 16).value_or(0);
-    const uint64_t end = number(last, 16).value_or(0);
+    const auto next_address = [&line] {
+        std::string word;
+        line >> word;
+        return parse_number<uint64_t>(word.erase(0, word.starts_with("0x") ? 2 : 0), 16)
+            .value_or(0);
+    };
+    const uint64_t start = next_address();
+    const uint64_t end = next_address();
     return end > start ? end - start + 1 : 0;
 }
 
@@ -90,8 +92,8 @@ bool read_pci_function(const Path& function, DeviceInfo& device) {
     device.device_id = pci_id(function / "device");
     device.driver = link_name(function / "driver");
     device.mlx5 = device.driver == "mlx5_core";
-    const auto numa_node = number_after("", attribute(function / "numa_node"));
-    device.numa_node = numa_node && *numa_node <= INT32_MAX ? static_cast<int>(*numa_node) : -1;
+    device.numa_node =
+        std::max(parse_number<int>(attribute(function / "numa_node")).value_or(-1), -1);
     return !device.vendor.empty() && !device.driver.empty();
 }
 
@@ -110,7 +112,7 @@ bool locate(const Path& function, Parents& parents, DeviceInfo& device) {
     } else if (function.filename().native().starts_with("mlx5_core.sf.")) {
         parent = function.parent_path();
         device.function = "sf";
-        device.index = number_after("", attribute(function / "sfnum"));
+        device.index = parse_number<uint32_t>(attribute(function / "sfnum"));
         if (!device.index || !is_pci_function(parent)) return false;
         if (!read_pci_function(parent, device)) return false;
         device.address = parent.filename().native() + "-sf" + std::to_string(*device.index);

@@ -1,7 +1,6 @@
 #include "agent/discovery/sysfs.h"
 
 #include <algorithm>
-#include <charconv>
 
 namespace verbshare::sysfs {
 
@@ -26,14 +25,6 @@ Path real_path(const Path& path) {
 bool present(const Path& path) {
     std::error_code ignored;
     return std::filesystem::exists(path, ignored);
-}
-
-std::optional<uint64_t> number(std::string_view text, int base) {
-    if (base == 16 && text.starts_with("0x")) text.remove_prefix(2);
-    uint64_t value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
-    if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-    return value;
 }
 
 }  // namespace verbshare::sysfs

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
 
 #include "base/host/files.h"
 #include "base/host/printable.h"
@@ -18,8 +15,5 @@ std::string link_name(const Path& link);
 // With links followed.
 Path real_path(const Path& path);
 bool present(const Path& path);
-
-// The whole of `text` as a number. In base 16 it may start with 0x.
-std::optional<uint64_t> number(std::string_view text, int base = 10);
 
 }  // namespace verbshare::sysfs

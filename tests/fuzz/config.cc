@@ -1,8 +1,7 @@
 // The input is a config file.
 #include "agent/config/config.h"
 
-#include <algorithm>
-
+#include "base/host/printable.h"
 #include "tests/fuzz/target.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -10,8 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     using test::require;
     const LoadedConfig loaded = parse_config(std::string(data, data + size), "config.yaml");
     for (const std::string& error : loaded.errors) {
-        require(std::ranges::all_of(error, [](char c) { return c >= ' ' && c <= '~'; }),
-                "an error is one printable line");
+        require(printable(error) == error, "an error is one printable line");
     }
     if (!loaded.errors.empty()) {
         require(loaded.config.pools.empty(), "a refused config has no pools");

@@ -1,6 +1,7 @@
 #include <random>
 
 #include "agent/config/config.h"
+#include "base/host/printable.h"
 #include "tests/support/checks.h"
 #include "tests/support/temp_dir.h"
 
@@ -180,8 +181,7 @@ TEST(ConfigProperty, ADamagedFileIsRefusedInPlainTextOrReadsBack) {
         }
         const LoadedConfig loaded = parse_config(text, "f");
         for (const std::string& error : loaded.errors) {
-            ASSERT_TRUE(std::ranges::all_of(error, [](char c) { return c >= ' ' && c <= '~'; }))
-                << error;
+            ASSERT_EQ(printable(error), error);
             ASSERT_NE(error.find("line "), std::string::npos) << error;
             ASSERT_TRUE(loaded.config.pools.empty());
         }
