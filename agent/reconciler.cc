@@ -135,7 +135,8 @@ void Reconciler::publish(const std::vector<Account>& accounts) {
     inventory_ = std::move(inventory);
 
     if (std::exchange(ready_, true)) return;
-    if (const auto& why = the_.devices.driver_problem()) log::warn("no device", {{"detail", *why}});
+    if (const auto& why = the_.devices.driver_problem())
+        log::warn("no device", {{"detail", why->message.view()}});
     log::info("agent ready",
               {{"version", VERBSHARE_VERSION}, {"state_dir", the_.state.root.native()}});
 }

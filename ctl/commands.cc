@@ -25,7 +25,7 @@ constexpr auto kPauseTimeout = 120s;
 
 int print(const std::string& text) {
     const auto written = write_all(STDOUT_FILENO, text);
-    return written ? 0 : complain(written.error().within("cannot print the report").message.view());
+    return written ? 0 : complain(written.error().within("cannot print the report"));
 }
 
 template <typename Report>
@@ -51,13 +51,13 @@ Result<pb::Status> fetch_status(const StateDir& state) {
 
 int show_status(const Options& options) {
     const auto status = fetch_status(options.state);
-    if (!status) return complain(status.error().message.view());
+    if (!status) return complain(status.error());
     return print(options, status_report(*status));
 }
 
 int show_devices(const Options& options) {
     const auto status = fetch_status(options.state);
-    if (!status) return complain(status.error().message.view());
+    if (!status) return complain(status.error());
     return print(options, devices_report(*status));
 }
 
@@ -74,13 +74,13 @@ int set_paused(const Options& options, const std::string& device, bool paused) {
     request.mutable_pause()->set_device(printable(as_sysfs_spells(device)));
     request.mutable_pause()->set_paused(paused);
     const auto reply = call_agent(options.state, request, kPauseTimeout);
-    if (!reply) return complain(reply.error().message.view());
+    if (!reply) return complain(reply.error());
     return print(options, pause_report(reply->status(), request.pause().device()));
 }
 
 int ping(const Options& options) {
     const auto status = fetch_status(options.state);
-    return status ? 0 : complain(status.error().message.view());
+    return status ? 0 : complain(status.error());
 }
 
 int check_config(const Options& options, const Path& file) {

@@ -22,22 +22,16 @@ public:
 
     void fail(const std::string& message, const std::string& fix) { add("fail", message, fix); }
     void warn(const std::string& message, const std::string& fix) { add("warn", message, fix); }
-    // For the agent's sentences, which are "<cause>; <fix>".
-    void quote(const char* result, const std::string& sentence) {
-        const size_t split = sentence.find("; ");
-        add(result, sentence.substr(0, split),
-            split == std::string::npos ? "" : sentence.substr(split + 2));
-    }
-    void quote(const char* result, const Remarks& remarks) {
-        for (const std::string& line : remarks.lines()) {
-            quote(result, line);
+    template <typename Problems>
+    void quote(const char* result, const Problems& problems) {
+        for (const pb::Problem& problem : problems) {
+            add(result, problem.cause(), problem.fix());
         }
     }
     void otherwise(const std::string& message) {
         if (!found_) add("ok", message, "");
     }
 
-private:
     void add(const std::string& result, const std::string& message, const std::string& fix) {
         found_ = true;
         if (result == "fail") doctor_.set_ok(false);
@@ -48,6 +42,7 @@ private:
         check.set_fix(fix);
     }
 
+private:
     report::Doctor& doctor_;
     std::string name_;
     bool found_ = false;
@@ -62,17 +57,20 @@ std::string_view check_of(const pb::Fault& fault) {
     if (reason == "exclusive_netns") return "netns";
     if (reason == "no_rdma_cm") return "nodes";
     if (reason != "unusable") return "driver";
-    return fault.message().find("cannot open") != std::string::npos ? "nodes" : "devx";
+    const int code = fault.problem().code();
+    return code == ENOENT || code == ENXIO || code == EACCES || code == EPERM ? "nodes" : "devx";
 }
 
 void quote_faults(Findings& findings, const pb::Status& status, std::string_view check) {
     Remarks faults;
     for (const pb::DeviceStatus& device : status.devices()) {
-        if (device.has_fault() && check_of(device.fault()) == check) {
-            faults.add(device.address(), device.fault().message());
-        }
+        const pb::Fault& fault = device.fault();
+        if (!device.has_fault() || check_of(fault) != check) continue;
+        // An agent of 0.1.0 sends only the sentence.
+        fault.has_problem() ? faults.add(device.address(), fault.problem())
+                            : faults.add(device.address(), fault.message());
     }
-    findings.quote("fail", faults);
+    findings.quote("fail", faults.problems());
 }
 
 size_t count_devices(const pb::Status& status, bool (*counts)(const pb::DeviceStatus&)) {
@@ -96,10 +94,12 @@ bool is_open(const pb::DeviceStatus& device) {
 void check_agent(Findings findings, const pb::Status& status) {
     if (!status.ready()) findings.warn("still trying its devices", "run this again in a moment");
     // With no device, the node's problems are the driver check's.
-    if (count_devices(status, is_present_mlx5) > 0) {
-        for (const std::string& problem : status.problems()) {
-            findings.quote("fail", problem);
-        }
+    if (count_devices(status, is_present_mlx5) > 0) findings.quote("fail", status.problems());
+    if (status.version() != VERBSHARE_VERSION) {
+        findings.warn(
+            fmt::format("version {} answers, and verbsharectl {} may miss some of its problems",
+                        status.version(), VERBSHARE_VERSION),
+            "restart the agent if it was upgraded, or use its own verbsharectl");
     }
     findings.otherwise(fmt::format("version {} answers", status.version()));
 }
@@ -108,9 +108,7 @@ void check_driver(Findings findings, const pb::Status& status) {
     quote_faults(findings, status, "driver");
     const size_t count = count_devices(status, is_present_mlx5);
     if (count > 0) return findings.otherwise(count_of(count, "mlx5 device"));
-    for (const std::string& problem : status.problems()) {
-        findings.quote("fail", problem);
-    }
+    findings.quote("fail", status.problems());
     if (status.problems().empty()) findings.fail("no mlx5 device", "run `modprobe mlx5_ib`");
 }
 
@@ -132,12 +130,11 @@ void check_ports(Findings findings, const pb::Status& status) {
         if (device.port_active()) {
             ++active;
         } else if (!device.has_fault()) {
-            allowed.add(device.address(),
-                        "the port is down, which its pool allows; check the cable, the switch and "
-                        "the subnet manager");
+            allowed.add(device.address(), "the port is down, which its pool allows",
+                        "check the cable, the switch and the subnet manager");
         }
     }
-    findings.quote("warn", allowed);
+    findings.quote("warn", allowed.problems());
     if (active > 0) findings.otherwise(count_of(active, "port") + " active");
 }
 
@@ -171,21 +168,19 @@ void check_pools(Findings findings, const pb::Status& status) {
     if (status.pools().empty()) findings.fail("the config has no pools", "add one");
     for (const pb::PoolStatus& pool : status.pools()) {
         if (pool.devices() > 0) continue;
-        findings.quote(
-            result,
-            pool.name() +
-                " matches no device; `verbsharectl devices` names the key that rejected each");
+        findings.add(result, pool.name() + " matches no device",
+                     "`verbsharectl devices` names the key that rejected each");
     }
     if (status.units().empty() && count_devices(status, is_open) > 0) {
         findings.fail("no device offers a unit", "ask for a kind of unit that the devices have");
     }
     Remarks notes;
     for (const pb::DeviceStatus& device : status.devices()) {
-        for (const std::string& note : device.notes()) {
+        for (const pb::Problem& note : device.notes()) {
             if (is_pooled(device)) notes.add(device.address(), note);
         }
     }
-    findings.quote("warn", notes);
+    findings.quote("warn", notes.problems());
     findings.otherwise(fmt::format("{} with {}", count_of(status.pools_size(), "pool"),
                                    count_of(count_devices(status, is_pooled), "device")));
 }
@@ -209,9 +204,9 @@ void check_leases(Findings findings, const pb::Status& status, int64_t now) {
 
 void check_kubelet(Findings findings, const pb::Status& status, bool in_cluster) {
     if (!status.plugin_connected()) {
-        return findings.quote(in_cluster ? "fail" : "warn",
-                              "no plugin is connected, so pods get no units; start "
-                              "verbshare-plugin with the same --state-dir, and see its log");
+        return findings.add(in_cluster ? "fail" : "warn",
+                            "no plugin is connected, so pods get no units",
+                            "start verbshare-plugin with the same --state-dir, and see its log");
     }
     std::set<std::string> missing;
     for (const pb::UnitStatus& units : status.units()) {
@@ -250,7 +245,7 @@ report::Doctor diagnose(const Result<pb::Status>& answer, const Circumstances& c
     report::Doctor doctor;
     doctor.set_ok(true);
     if (!answer) {
-        Findings(doctor, "agent").quote("fail", printable(answer.error().message.c_str()));
+        Findings(doctor, "agent").quote("fail", std::array{problem_of(answer.error())});
         return doctor;
     }
     const pb::Status& status = *answer;

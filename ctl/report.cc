@@ -6,14 +6,24 @@
 #include <array>
 #include <ctime>
 
+#include "proto/problem.h"
+
 namespace verbshare::ctl {
 namespace {
+
+using google::protobuf::RepeatedPtrField;
 
 std::string timestamp(time_t unix_seconds) {
     tm fields{};
     std::array<char, 64> text{};
     if (unix_seconds <= 0 || gmtime_r(&unix_seconds, &fields) == nullptr) return "";
     return {text.data(), strftime(text.data(), text.size(), "%FT%TZ", &fields)};
+}
+
+RepeatedPtrField<std::string> sentences(const RepeatedPtrField<pb::Problem>& problems) {
+    RepeatedPtrField<std::string> all;
+    std::ranges::for_each(problems, [&](const auto& problem) { all.Add(sentence_of(problem)); });
+    return all;
 }
 
 report::Device device_report(const pb::DeviceStatus& device) {
@@ -29,7 +39,7 @@ report::Device device_report(const pb::DeviceStatus& device) {
     out.set_numa_node(device.numa_node());
     out.set_port_active(device.port_active());
     out.set_pool(device.pool());
-    *out.mutable_notes() = device.notes();
+    *out.mutable_notes() = sentences(device.notes());
     if (device.has_fault()) {
         out.mutable_fault()->set_reason(device.fault().reason());
         out.mutable_fault()->set_message(device.fault().message());
@@ -103,7 +113,7 @@ report::Status status_report(const pb::Status& status) {
     for (const pb::DeviceStatus& device : status.devices()) {
         if (!device.pool().empty()) *out.add_devices() = device_report(device);
     }
-    *out.mutable_problems() = status.problems();
+    *out.mutable_problems() = sentences(status.problems());
     return out;
 }
 
@@ -112,7 +122,7 @@ report::Devices devices_report(const pb::Status& status) {
     for (const pb::DeviceStatus& device : status.devices()) {
         *out.add_devices() = device_report(device);
     }
-    *out.mutable_problems() = status.problems();
+    *out.mutable_problems() = sentences(status.problems());
     return out;
 }
 

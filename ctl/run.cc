@@ -53,15 +53,15 @@ void explain(const pb::Status& status, const RunOptions& options) {
             options.pool.empty() ? !device.pool().empty() : device.pool() == options.pool;
         if (any_pooled ? !in_pool : !device.mlx5()) continue;
         if (device.has_fault()) remarks.add(device.address(), device.fault().message());
-        for (const std::string& note : device.notes()) {
+        for (const pb::Problem& note : device.notes()) {
             remarks.add(device.address(), note);
         }
     }
-    std::vector<std::string> reasons = remarks.lines();
+    std::vector<pb::Problem> reasons = remarks.problems();
     reasons.insert(reasons.begin(), status.problems().begin(), status.problems().end());
     reasons.resize(std::min(reasons.size(), kMaxExplanations));
-    for (const std::string& reason : reasons) {
-        complain(reason);
+    for (const pb::Problem& reason : reasons) {
+        complain(sentence_of(reason));
     }
 }
 
@@ -90,11 +90,11 @@ void end_run(const StateDir& state, const std::string& name) {
     pb::Request request;
     request.mutable_end_run()->set_name(name);
     const auto reply = call_agent(state, request, kEndTimeout);
-    if (!reply && reply.code() != ECONNREFUSED) complain(reply.error().message.view());
+    if (!reply && reply.code() != ECONNREFUSED) complain(reply.error());
 }
 
 std::nullopt_t give_up(const Error& error) {
-    complain(error.message.view());
+    complain(error);
     return std::nullopt;
 }
 
@@ -115,7 +115,7 @@ std::optional<int> run_on(const StateDir& state, const RunOptions& options,
     const auto reply = begin_run(state, name, options);
     if (!reply) {
         remove_tree(state.runs() / name);
-        complain(reply.error().message.view());
+        complain(reply.error());
         if (!status->plugin_connected()) explain(*status, options);
         return std::nullopt;
     }

@@ -12,6 +12,10 @@ int complain(std::string_view message) {
     return 1;
 }
 
+int complain(const Error& error) {
+    return complain(error.message.view());
+}
+
 std::string format_age(int64_t seconds) {
     if (seconds >= 2 * 86400) return fmt::format("{}d", seconds / 86400);
     if (seconds >= 2 * 3600) return fmt::format("{}h", seconds / 3600);
@@ -58,21 +62,32 @@ std::string Table::text() const {
     return text;
 }
 
-void Remarks::add(const std::string& device, const std::string& remark) {
-    for (auto& [made, devices] : devices_by_remark_) {
-        if (made == remark) return devices.push_back(device);
+void Remarks::add(const std::string& device, const std::string& remark, const std::string& fix) {
+    for (Remark& made : remarks_) {
+        if (made.cause == remark && made.fix == fix) return made.devices.push_back(device);
     }
-    devices_by_remark_.push_back({remark, {device}});
+    remarks_.push_back({remark, fix, {device}});
+}
+
+void Remarks::add(const std::string& device, const pb::Problem& problem) {
+    add(device, problem.cause(), problem.fix());
+}
+
+std::vector<pb::Problem> Remarks::problems() const {
+    std::vector<pb::Problem> problems;
+    for (const auto& [cause, fix, devices] : remarks_) {
+        const std::string who = devices.size() <= 2 ? join(devices, " and ")
+                                                    : fmt::format("{} and {} more", devices.front(),
+                                                                  devices.size() - 1);
+        problems.emplace_back().set_cause(fmt::format("{}: {}", who, cause));
+        problems.back().set_fix(fix);
+    }
+    return problems;
 }
 
 std::vector<std::string> Remarks::lines() const {
     std::vector<std::string> lines;
-    for (const auto& [remark, devices] : devices_by_remark_) {
-        const std::string who = devices.size() <= 2 ? join(devices, " and ")
-                                                    : fmt::format("{} and {} more", devices.front(),
-                                                                  devices.size() - 1);
-        lines.push_back(fmt::format("{}: {}", who, remark));
-    }
+    std::ranges::transform(problems(), std::back_inserter(lines), sentence_of);
     return lines;
 }
 

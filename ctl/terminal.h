@@ -6,11 +6,13 @@
 #include <vector>
 
 #include "base/host/printable.h"
+#include "proto/problem.h"
 
 namespace verbshare::ctl {
 
 // Writes "verbsharectl: <message>" to stderr, and returns the exit status of a failure.
 int complain(std::string_view message);
+int complain(const Error& error);
 
 // 45s, 12m, 3h or 2d.
 std::string format_age(int64_t seconds);
@@ -43,12 +45,19 @@ private:
 // What is to be said of devices. Hundreds of VFs tend to have the same remark, and share a line.
 class Remarks {
 public:
-    void add(const std::string& device, const std::string& remark);
+    void add(const std::string& device, const std::string& remark, const std::string& fix = "");
+    void add(const std::string& device, const pb::Problem& problem);
     // Such as "0000:3b:00.2 and 63 more: remark", in the order in which they were first made.
+    std::vector<pb::Problem> problems() const;
     std::vector<std::string> lines() const;
 
 private:
-    std::vector<std::pair<std::string, std::vector<std::string>>> devices_by_remark_;
+    struct Remark {
+        std::string cause;
+        std::string fix;
+        std::vector<std::string> devices;
+    };
+    std::vector<Remark> remarks_;
 };
 
 }  // namespace verbshare::ctl

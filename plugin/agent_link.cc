@@ -1,6 +1,7 @@
 #include "plugin/agent_link.h"
 
 #include "base/host/log.h"
+#include "proto/problem.h"
 
 namespace verbshare::plugin {
 
@@ -61,7 +62,7 @@ void AgentLink::on_update_reply(const Result<pb::Reply>& reply) {
     if (!reply) return lose(reply.error());
     awaiting_reply_ = false;
     if (reply->error() != 0 && reply->error() != ENOSYS)
-        log::warn("agent refused an update", {{"reason", reply->message()}});
+        log::warn("agent refused an update", {{"reason", error_of(*reply).message.view()}});
     if (!std::exchange(answered_, true)) {
         log::info("agent connected");
         grace_timer_.reset();
@@ -76,7 +77,7 @@ void AgentLink::on_update_reply(const Result<pb::Reply>& reply) {
 void AgentLink::on_inventory(const Result<pb::Reply>& reply) {
     if (!reply) return lose(reply.error());
     if (reply->error() == ENOSYS) return;
-    if (reply->error() != 0) return lose(fail(reply->error(), reply->message()));
+    if (reply->error() != 0) return lose(error_of(*reply));
     sends_inventory_ = true;
     ask_inventory();
     events_.inventory(reply->inventory());

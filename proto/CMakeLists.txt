@@ -15,7 +15,7 @@ function(verbshare_generate_protobuf target)
     target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
 endfunction()
 
-add_library(verbshare_proto STATIC control_channel.cc placement.cc state_dir.cc unit.cc)
+add_library(verbshare_proto STATIC control_channel.cc placement.cc problem.cc state_dir.cc unit.cc)
 verbshare_generate_protobuf(verbshare_proto proto/state.proto proto/control.proto)
 target_link_libraries(verbshare_proto PUBLIC verbshare_host PRIVATE ZLIB::ZLIB)
 

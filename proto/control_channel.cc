@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/unix_socket.h"
+#include "proto/problem.h"
 
 namespace verbshare {
 namespace {
@@ -91,7 +92,7 @@ Result<pb::Reply> ControlClient::call(const pb::Request& request,
         if (!whole) return whole.error();
         if (*whole) break;
     }
-    if (reply.error() != 0) return fail(reply.error(), reply.message());
+    if (reply.error() != 0) return error_of(reply);
     return reply;
 }
 

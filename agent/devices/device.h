@@ -10,7 +10,7 @@ struct Assignment {
     DeviceInfo info;  // as last seen
     bool present = false;
     const PoolConfig* pool = nullptr;
-    std::string rejection;  // why it has no pool
+    pb::Problem rejection;  // why it has no pool
     uint32_t max_units = 0;
     std::string parent_node;   // of a subfunction's parent
     bool port_active = false;  // as last read; an open device has its events

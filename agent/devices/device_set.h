@@ -31,7 +31,7 @@ public:
     // Whether every device has been tried once.
     bool tried_all() const;
     bool exclusive_netns() const { return scan_.exclusive_netns; }
-    const std::optional<std::string>& driver_problem() const { return scan_.driver_problem; }
+    const std::optional<Error>& driver_problem() const { return scan_.driver_problem; }
 
     // Null if there is none.
     Device* find(const std::string& address);
@@ -43,7 +43,7 @@ private:
         std::vector<DeviceInfo> devices;
         bool exclusive_netns = false;
         bool has_rdma_cm = false;
-        std::optional<std::string> driver_problem;
+        std::optional<Error> driver_problem;
     };
 
     Device& device_at(const std::string& address);

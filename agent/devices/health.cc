@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proto/problem.h"
+
 namespace verbshare {
 namespace {
 
@@ -36,7 +38,7 @@ std::optional<Trouble> outage_of(const Device& device) {
             fail(EIO, "the firmware does not answer")
                 .with_fix("see the kernel's log, and reset the device if it does not recover")};
     }
-    if (device.open_error()) return Trouble{"unusable", device.open_error()->with_code(EIO)};
+    if (device.open_error()) return Trouble{"unusable", *device.open_error()};
     return std::nullopt;
 }
 
@@ -51,10 +53,11 @@ UnitSet all_units(const Capacity& capacity) {
     return units;
 }
 
-Health unhealthy(const char* reason, std::string_view message, UnitSet units) {
+Health unhealthy(const char* reason, const Error& error, UnitSet units) {
     Health health{.unhealthy = std::move(units)};
     health.fault.set_reason(reason);
-    health.fault.set_message(std::string(message));
+    *health.fault.mutable_problem() = problem_of(error);
+    health.fault.set_message(sentence_of(health.fault.problem()));
     return health;
 }
 
@@ -94,26 +97,26 @@ Health assess(const Device& device, const UnitSet& granted) {
     const PoolConfig* pool = device.assignment().pool;
     if (pool == nullptr) return {};
     if (const auto outage = outage_of(device)) {
-        Health health =
-            unhealthy(outage->reason, outage->error.message.view(), all_units(capacity));
-        if (device.open_error()) health.fault.set_code(device.open_error()->code);
-        return health;
+        return unhealthy(outage->reason, outage->error, all_units(capacity));
     }
     if (!device.serving()) {
-        return unhealthy("absent", "the agent is opening the device", all_units(capacity));
+        return unhealthy("absent", fail(EAGAIN, "the agent is opening the device"),
+                         all_units(capacity));
     }
     // The runtime refuses to create a container with a device that the node lacks.
     if (pool->rdma_cm && !device.assignment().has_rdma_cm) {
-        return unhealthy("no_rdma_cm",
-                         "the pool has rdmaCM: true, and the node has no /dev/infiniband/rdma_cm; "
-                         "run modprobe rdma_ucm",
-                         all_units(capacity));
+        return unhealthy(
+            "no_rdma_cm",
+            fail(ENOENT, "the pool has rdmaCM: true, and the node has no /dev/infiniband/rdma_cm")
+                .with_fix("run modprobe rdma_ucm"),
+            all_units(capacity));
     }
     if (pool->require_port_active && !device.port_active()) {
-        return unhealthy("port_down",
-                         "port 1 is not active; check the cable, the switch and, on "
-                         "InfiniBand, the subnet manager",
-                         all_units(capacity));
+        return unhealthy(
+            "port_down",
+            fail(ENETDOWN, "port 1 is not active")
+                .with_fix("check the cable, the switch and, on InfiniBand, the subnet manager"),
+            all_units(capacity));
     }
 
     const LeaseReport& report = device.report();
@@ -126,21 +129,26 @@ Health assess(const Device& device, const UnitSet& granted) {
     const bool blueflame = device.limits() && device.limits()->blueflame;
     UnitSet unbacked = unbacked_units(capacity, blueflame, expected, granted);
     if (missing.vars == 0 && missing.pages <= device.extra_shared_pages()) {
-        return unhealthy(
-            "too_many_leases",
-            "each container needs a shared page beside its units, and the device has too few "
-            "left; give containers more units each, or shrink the pool",
-            std::move(unbacked));
+        return unhealthy("too_many_leases",
+                         fail(ENOSPC,
+                              "each container needs a shared page beside its units, and the device "
+                              "has too few left")
+                             .with_fix("give containers more units each, or shrink the pool"),
+                         std::move(unbacked));
     }
-    const Text<255> message("the stock has ", report.held.pages, " of ", report.wanted.pages,
-                            " pages and ", report.held.vars, " of ", report.wanted.vars,
-                            " VARs; stop the process that took the rest, or shrink the pool");
-    return unhealthy("stock_short", message.view(), std::move(unbacked));
+    const Error shortage =
+        fail(ENOSPC, "the stock has ", report.held.pages, " of ", report.wanted.pages,
+             " pages and ", report.held.vars, " of ", report.wanted.vars, " VARs")
+            .with_fix("stop the process that took the rest, or shrink the pool");
+    return unhealthy("stock_short", shortage, std::move(unbacked));
 }
 
 Result<> check_usable(const Device& device) {
-    if (const auto outage = outage_of(device)) return outage->error.within(device.address());
-    return {};
+    const auto outage = outage_of(device);
+    if (!outage) return {};
+    // The errno of the agent's own open would mislead a program in a pod.
+    const bool unusable = std::string_view(outage->reason) == "unusable";
+    return outage->error.within(device.address()).with_code(unusable ? EIO : outage->error.code);
 }
 
 }  // namespace verbshare

@@ -67,26 +67,22 @@ struct Outcome {
     uint32_t offered;
 };
 
-std::optional<std::string> explain(const Outcome& outcome, const PoolConfig& pool, uint32_t pages,
-                                   uint32_t max_units) {
+std::optional<Error> explain(const Outcome& outcome, const PoolConfig& pool, uint32_t pages,
+                             uint32_t max_units) {
     if (outcome.offered >= outcome.asked.value_or(1)) return std::nullopt;
     const std::string offer = outcome.asked
                                   ? fmt::format("offers {} of the {} {} units asked for",
                                                 outcome.offered, *outcome.asked, outcome.kind)
                                   : fmt::format("offers no {} units", outcome.kind);
     if (outcome.offered == outcome.in_hardware) {
-        return fmt::format("{}: {}", offer, outcome.hardware_limit);
+        return fail(ENOSPC, offer, ": ", outcome.hardware_limit);
     }
     if (outcome.offered == max_units) {
-        return fmt::format(
-            "{}: a longer list of units would be too large for the kubelet; lower "
-            "{}, or split the pool",
-            offer, outcome.key);
+        return fail(E2BIG, offer, ": a longer list of units would be too large for the kubelet")
+            .with_fix("lower ", outcome.key, ", or split the pool");
     }
-    return fmt::format(
-        "{}: the device has only {} usable pages; {}, or set threadDomains and vars "
-        "to numbers that fit",
-        offer, pages, how_to_get_pages(pool));
+    return fail(ENOSPC, offer, ": the device has only ", pages, " usable pages")
+        .with_fix(how_to_get_pages(pool), ", or set threadDomains and vars to numbers that fit");
 }
 
 std::string describe_vars(const DeviceLimits& limits) {

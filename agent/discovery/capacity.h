@@ -32,8 +32,8 @@ uint32_t var_pages(const DeviceLimits& limits);
 struct Capacity {
     uint32_t td_units = 0;
     uint32_t var_units = 0;
-    uint32_t shared_pages = 0;       // non-cached pages: one for each lease that there could be
-    std::vector<std::string> notes;  // why less is offered than was asked, with the fix
+    uint32_t shared_pages = 0;  // non-cached pages: one for each lease that there could be
+    std::vector<Error> notes;   // why less is offered than was asked
 };
 
 // `max_units` caps each kind.

@@ -47,6 +47,6 @@ bool read_port_active(const Path& sysfs, const DeviceInfo& device);
 bool exclusive_netns_mode(const Path& sysfs);
 
 // Why there is no mlx5 RDMA device with a node, and the fix. nullopt if there is one.
-std::optional<std::string> driver_problem(const Path& sysfs);
+std::optional<Error> driver_problem(const Path& sysfs);
 
 }  // namespace verbshare

@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "agent/discovery/device.h"
@@ -29,42 +27,38 @@ std::vector<Nic> mellanox_nics(const Path& functions) {
     return nics;
 }
 
-std::string why_no_rdma_device(const Path& sysfs, const Nic& nic) {
+Error why_no_rdma_device(const Path& sysfs, const Nic& nic) {
     if (!present(sysfs / "module/mlx5_ib")) {
-        return fmt::format(
-            "{} has no RDMA device, since mlx5_ib is not loaded; run "
-            "`modprobe mlx5_ib`",
-            nic.address);
+        return fail(ENODEV, nic.address, " has no RDMA device, since mlx5_ib is not loaded")
+            .with_fix("run `modprobe mlx5_ib`");
     }
     if (exclusive_netns_mode(sysfs)) {
-        return fmt::format(
-            "the RDMA device of {} may be in another network namespace; move it "
-            "back, and run `rdma system set netns shared`",
-            nic.address);
+        return fail(ENODEV, "the RDMA device of ", nic.address,
+                    " may be in another network namespace")
+            .with_fix("move it back, and run `rdma system set netns shared`");
     }
-    return fmt::format(
-        "mlx5_ib made no RDMA device for {0}; see dmesg, and check enable_rdma and "
-        "enable_roce in `devlink dev param show pci/{0}`",
-        nic.address);
+    return fail(ENODEV, "mlx5_ib made no RDMA device for ", nic.address)
+        .with_fix(
+            "see dmesg, and check enable_rdma and enable_roce in `devlink dev param show pci/",
+            nic.address, "`");
 }
 
 }  // namespace
 
-std::optional<std::string> driver_problem(const Path& sysfs) {
+std::optional<Error> driver_problem(const Path& sysfs) {
     std::vector<DeviceInfo> devices = scan_devices(sysfs);
     std::erase_if(devices, [](const DeviceInfo& device) { return !device.mlx5; });
     if (std::ranges::any_of(devices, [](const auto& device) { return !device.node.empty(); })) {
         return std::nullopt;
     }
     if (!devices.empty()) {
-        return fmt::format(
-            "{} has no uverbs node, since ib_uverbs is not loaded; run "
-            "`modprobe ib_uverbs`",
-            devices.front().name);
+        return fail(ENODEV, devices.front().name,
+                    " has no uverbs node, since ib_uverbs is not loaded")
+            .with_fix("run `modprobe ib_uverbs`");
     }
     if (!present(sysfs / "class")) {
-        return fmt::format("{} is not a sysfs; mount the host's /sys there, or change --sysfs",
-                           printable(sysfs));
+        return fail(ENOENT, printable(sysfs), " is not a sysfs")
+            .with_fix("mount the host's /sys there, or change --sysfs");
     }
 
     const std::vector<Nic> nics = mellanox_nics(sysfs / "bus/pci/devices");
@@ -72,19 +66,17 @@ std::optional<std::string> driver_problem(const Path& sysfs) {
         return why_no_rdma_device(sysfs, *nic);
     }
     if (const auto nic = std::ranges::find(nics, "", &Nic::driver); nic != nics.end()) {
-        return fmt::format(
-            "the NIC at {} has no driver; run `modprobe mlx5_ib`, or bind it to "
-            "mlx5_core, and see dmesg if that fails",
-            nic->address);
+        return fail(ENODEV, "the NIC at ", nic->address, " has no driver")
+            .with_fix(
+                "run `modprobe mlx5_ib`, or bind it to mlx5_core, and see dmesg if that fails");
     }
     if (!nics.empty()) {
-        return fmt::format(
-            "the NIC at {} is driven by {}; verbshare needs a ConnectX-4 or later "
-            "that is bound to mlx5_core",
-            nics.front().address, nics.front().driver);
+        return fail(ENODEV, "the NIC at ", nics.front().address, " is driven by ",
+                    nics.front().driver)
+            .with_fix("verbshare needs a ConnectX-4 or later that is bound to mlx5_core");
     }
-    return "no mlx5 NIC (ConnectX-4 or later, or BlueField) is in this machine; use a machine "
-           "that has one, or simulate one with `verbshare-sim -- COMMAND`";
+    return fail(ENODEV, "no mlx5 NIC (ConnectX-4 or later, or BlueField) is in this machine")
+        .with_fix("use a machine that has one, or simulate one with `verbshare-sim -- COMMAND`");
 }
 
 }  // namespace verbshare

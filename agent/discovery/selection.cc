@@ -77,23 +77,32 @@ std::optional<std::string> check(const Selectors& selectors, const DeviceInfo& d
     return check_pf_names(selectors.pf_names, device);
 }
 
+// Not an Error, which could not hold the reasons of 64 pools.
+Selection no_pool(const std::string& cause, const char* fix = "") {
+    Selection none;
+    none.reason.set_code(ENODEV);
+    none.reason.set_cause(cause);
+    none.reason.set_fix(fix);
+    return none;
+}
+
 }  // namespace
 
 Selection select_pool(const Config& config, const DeviceInfo& device) {
     if (!device.mlx5) {
-        return {nullptr, device.driver.empty()
-                             ? "not an mlx5 device"
-                             : fmt::format("not an mlx5 device: its driver is {}", device.driver)};
+        return no_pool(device.driver.empty()
+                           ? "not an mlx5 device"
+                           : fmt::format("not an mlx5 device: its driver is {}", device.driver));
     }
-    if (device.node.empty()) return {nullptr, "it has no uverbs node; run `modprobe ib_uverbs`"};
-    if (config.pools.empty()) return {nullptr, "the config has no pools; add one"};
+    if (device.node.empty()) return no_pool("it has no uverbs node", "run `modprobe ib_uverbs`");
+    if (config.pools.empty()) return no_pool("the config has no pools", "add one");
     std::string reason;
     for (const PoolConfig& pool : config.pools) {
         const auto rejected = check(pool.selectors, device);
-        if (!rejected) return {&pool, ""};
+        if (!rejected) return {&pool};
         reason += fmt::format("{}pool {}: {}", reason.empty() ? "" : "; ", pool.name, *rejected);
     }
-    return {nullptr, reason};
+    return no_pool(reason);
 }
 
 }  // namespace verbshare

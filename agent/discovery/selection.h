@@ -9,7 +9,7 @@ namespace verbshare {
 
 struct Selection {
     const PoolConfig* pool = nullptr;  // points into the Config
-    std::string reason;                // why it has none: the key that rejected it in each pool
+    pb::Problem reason;                // why it has none: the key that rejected it in each pool
 };
 
 // A device joins the first pool that matches. Only an mlx5 device with a node joins any.

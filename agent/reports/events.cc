@@ -71,8 +71,9 @@ void log_offer_changes(const pb::Inventory& before, const std::vector<Account>& 
                                         {"name", device.assignment().info.name},
                                         {"td_units", std::to_string(capacity.td_units)},
                                         {"var_units", std::to_string(capacity.var_units)}});
-        for (const std::string& note : capacity.notes) {
-            log::warn("device offers less", {{"device", device.address()}, {"detail", note}});
+        for (const Error& note : capacity.notes) {
+            log::warn("device offers less",
+                      {{"device", device.address()}, {"detail", note.message.view()}});
         }
     }
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proto/problem.h"
+
 namespace verbshare {
 namespace {
 
@@ -21,9 +23,9 @@ void describe_device(pb::DeviceStatus& out, const Account& account) {
     out.set_port_active(given.present && device.port_active());
     out.set_resets(device.resets());
     if (given.pool != nullptr) out.set_pool(given.pool->name);
-    if (!given.rejection.empty()) out.add_notes(given.rejection);
-    for (const std::string& note : device.capacity().notes) {
-        out.add_notes(note);
+    if (!given.rejection.cause().empty()) *out.add_notes() = given.rejection;
+    for (const Error& note : device.capacity().notes) {
+        *out.add_notes() = problem_of(note);
     }
     if (!account.fault.reason().empty()) *out.mutable_fault() = account.fault;
     if (const auto& limits = device.limits()) {

@@ -6,6 +6,7 @@
 
 #include "agent/reports/status.h"
 #include "agent/state/set_aside.h"
+#include "proto/problem.h"
 
 namespace verbshare {
 namespace {
@@ -69,10 +70,9 @@ pb::Reply ControlCalls::status() const {
         status.set_plugin_connected(true);
         *status.mutable_registered() = plugin->registered();
     }
-    if (const auto& problem = the_.devices.driver_problem()) status.add_problems(*problem);
-    for (const auto& problem :
-         {reconciler_.broken(), the_.pod_files.problem(), set_aside_problem(the_.state)}) {
-        if (problem) status.add_problems(problem->message.c_str());
+    for (const auto& problem : {the_.devices.driver_problem(), reconciler_.broken(),
+                                the_.pod_files.problem(), set_aside_problem(the_.state)}) {
+        if (problem) *status.add_problems() = problem_of(*problem);
     }
     return reply;
 }

@@ -2,17 +2,9 @@
 
 #include <sys/socket.h>
 
+#include "proto/problem.h"
+
 namespace verbshare {
-namespace {
-
-std::string frame_error(const Error& error) {
-    pb::Reply reply;
-    reply.set_error(error.code);
-    reply.set_message(error.message.c_str());
-    return frame(reply);
-}
-
-}  // namespace
 
 ControlServer::ControlServer(EventLoop& loop, const StateDir& state, Handler handler)
     : loop_(loop),
@@ -45,7 +37,7 @@ void ControlServer::receive(Place connection) {
     pb::Request request;
     auto whole = take_frame(connection->input, request);
     if (!whole) {
-        const std::string refusal = frame_error(whole.error());
+        const std::string refusal = frame(refusal_of(whole.error()));
         send(connection->socket.get(), refusal.data(), refusal.size(), MSG_NOSIGNAL);
         connections_.erase(connection);
     } else if (*whole) {
@@ -59,7 +51,7 @@ void ControlServer::receive(Place connection) {
 
 // The reply is sent from the loop, so that a handler never sees its connection go from under it.
 void ControlServer::respond(Place connection, const Result<pb::Reply>& reply) {
-    connection->output = reply ? frame(*reply) : frame_error(reply.error());
+    connection->output = reply ? frame(*reply) : frame(refusal_of(reply.error()));
     connection->watch = loop_.after({}, [this, connection] {
         connection->session.pending.reset();
         flush(connection);

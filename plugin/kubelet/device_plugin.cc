@@ -4,6 +4,7 @@
 #include "plugin/allocation/inventory.h"
 #include "plugin/kubelet/endpoint.h"
 #include "plugin/kubelet/messages.h"
+#include "proto/problem.h"
 
 namespace verbshare::plugin {
 namespace {
@@ -215,8 +216,7 @@ void DevicePlugin::prepare_lease(Start start) {
                 parts_.loop.after(kAgentRetryPause, [this, start] { prepare_lease(start); });
             return;
         }
-        const Error error =
-            reply ? fail(reply->error(), reply->message()) : reply.error().with_code(ETIMEDOUT);
+        const Error error = reply ? error_of(*reply) : reply.error().with_code(ETIMEDOUT);
         finish(start.call, kPreStart,
                start.container.empty() ? error : error.within(start.container));
     };

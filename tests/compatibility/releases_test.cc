@@ -180,7 +180,7 @@ TEST_P(Release, BadGrantsAreReportedAndSetAsideAndTheOthersLoad) {
     node_.start_agent();
     must(node_.start(kTdUnits));
     must(node_.start(kVarUnits));
-    EXPECT_THAT(node_.status().problems(), Contains(HasSubstr("set aside (3")));
+    EXPECT_THAT(node_.problems(), Contains(HasSubstr("set aside (3")));
 
     const std::vector<std::string> aside = list_directory(node_.state().set_aside());
     ASSERT_EQ(aside.size(), bad.size());

@@ -4,6 +4,7 @@
 
 #include <iostream>
 
+#include "proto/problem.h"
 #include "proto/unit.h"
 #include "tests/support/played_plugin.h"
 
@@ -100,10 +101,16 @@ pb::DeviceStatus Node::device(const std::string& address) const {
 std::string Node::notes(const std::string& address) const {
     std::string text;
     const pb::DeviceStatus found = device(address);
-    for (const std::string& note : found.notes()) {
-        text.append(text.empty() ? "" : "\n").append(note);
+    for (const pb::Problem& note : found.notes()) {
+        text.append(text.empty() ? "" : "\n").append(sentence_of(note));
     }
     return text;
+}
+
+std::vector<std::string> Node::problems() const {
+    std::vector<std::string> sentences;
+    std::ranges::transform(status().problems(), std::back_inserter(sentences), sentence_of);
+    return sentences;
 }
 
 pb::Inventory Node::inventory() const {

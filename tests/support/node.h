@@ -62,6 +62,8 @@ public:
     pb::DeviceStatus device(const std::string& address) const;
     // The device's notes, one to a line.
     std::string notes(const std::string& address) const;
+    // The node's problems, as sentences.
+    std::vector<std::string> problems() const;
     // Whether no lease is left and every stock is full.
     bool at_rest() const;
 

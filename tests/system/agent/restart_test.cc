@@ -182,7 +182,7 @@ TEST(FullDisk, IsReportedAndHarmsNoGrant) {
     fill_disk(disk / "filler");
     node.sim().fault("mlx5_0", "port-down");
     EXPECT_TRUE(node.agent().says("No space left on device"));
-    EXPECT_THAT(node.status().problems(), testing::Contains(HasSubstr("No space left")));
+    EXPECT_THAT(node.problems(), testing::Contains(HasSubstr("No space left")));
     EXPECT_TRUE(node.inventory().resources(0).offers(0).unhealthy().empty());
     pb::Request request;
     request.mutable_inventory();
@@ -199,7 +199,7 @@ TEST(FullDisk, IsReportedAndHarmsNoGrant) {
     remove_tree(disk / "filler");
     EXPECT_TRUE(eventually(
         [&] { return node.inventory().resources(0).offers(0).fault().reason() == "port_down"; }));
-    EXPECT_THAT(node.status().problems(), testing::Not(testing::Contains(HasSubstr("No space"))));
+    EXPECT_THAT(node.problems(), testing::Not(testing::Contains(HasSubstr("No space"))));
     umount2(disk.c_str(), MNT_DETACH);
 }
 

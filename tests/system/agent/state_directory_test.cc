@@ -77,7 +77,7 @@ TEST_F(Cleaner, ThatLeavesAFileInTheWayBreaksTheNodeUntilItGoes) {
     node.scratch().write("state/grants", "");
     kill(node.agent().pid(), SIGCONT);
     EXPECT_THAT(broken(), HasSubstr(node.state().grants()));
-    EXPECT_THAT(node.status().problems(), testing::Contains(HasSubstr(node.state().grants())));
+    EXPECT_THAT(node.problems(), testing::Contains(HasSubstr(node.state().grants())));
 
     fs::remove(node.state().grants());
     EXPECT_EQ(broken(), "");

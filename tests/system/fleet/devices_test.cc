@@ -47,7 +47,7 @@ TEST(FleetDevices, ByDefaultEveryMlx5PfIsPooledAndOtherVendorsAreSkippedQuietly)
     EXPECT_EQ(node.notes("0000:af:00.0"), "not an mlx5 device: its driver is bnxt_en");
     EXPECT_EQ(node.sim().calls("0000:af:00.0").at("total"), 0);
     EXPECT_EQ(node.sim().calls("0000:3b:00.2").at("total"), 0);
-    EXPECT_THAT(node.status().problems(), IsEmpty());
+    EXPECT_THAT(node.problems(), IsEmpty());
     EXPECT_THAT(node.agent().output(), Not(HasSubstr("0000:af:00.0")));
 }
 
@@ -116,12 +116,12 @@ TEST(FleetDevices, ANicIsOfferedWhenItsDriverComesAndUntilThenStatusSaysWhyNot) 
     Node node(
         {.topology = "devices: [{address: '0000:3b:00.0', bound: false}]", .config = kFourTds});
     EXPECT_THAT(node.offers(), IsEmpty());
-    EXPECT_THAT(node.status().problems(),
+    EXPECT_THAT(node.problems(),
                 ElementsAre(AllOf(HasSubstr("0000:3b:00.0 has no driver"), HasSubstr("modprobe"))));
 
     node.sim().fault("0000:3b:00.0", "bind");
     EXPECT_TRUE(node.comes_to_offer({"rdma/p-td 0000:3b:00.0 4"}));
-    EXPECT_THAT(node.status().problems(), IsEmpty());
+    EXPECT_THAT(node.problems(), IsEmpty());
     EXPECT_TRUE(node.moves_data({"0000:3b:00.0-td-3"}));
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/unix_socket.h"
 #include "proto/control_channel.h"
+#include "proto/problem.h"
 #include "proto/unit.h"
 #include "tests/support/checks.h"
 #include "tests/support/temp_dir.h"
@@ -154,13 +155,11 @@ protected:
 };
 
 TEST_F(ControlChannel, ReturnsTheAgentsRefusalAsAnError) {
-    pb::Reply refusal;
-    refusal.set_error(EBUSY);
-    refusal.set_message("why");
-    must(write_all(agent_.get(), frame(refusal)));
+    must(write_all(agent_.get(), frame(refusal_of(fail(EBUSY, "a; \xff").with_fix("b; c")))));
     const auto reply = client_.call(end_of_run("a"), 60s);
     ASSERT_EQ(reply.code(), EBUSY);
-    EXPECT_STREQ(reply.error().message.c_str(), "why");
+    EXPECT_EQ(reply.error().cause(), "a; \\xff");
+    EXPECT_EQ(reply.error().fix(), "b; c");
 }
 
 TEST_F(ControlChannel, GivesUpOnAnAgentThatNeitherReadsNorAnswers) {

@@ -15,8 +15,9 @@ constexpr int64_t kNow = 1800000000;
 // A healthy node of one device, with `changes` merged in.
 pb::Status node(const std::string& changes = "") {
     pb::Status status;
+    status.set_version(VERBSHARE_VERSION);
     EXPECT_TRUE(google::protobuf::TextFormat::MergeFromString(R"(
-        version: "1.2.3" ready: true plugin_connected: true registered: "rdma/roce-td"
+        ready: true plugin_connected: true registered: "rdma/roce-td"
         memlock_bytes: -1 pools {name: "roce" devices: 1}
         devices {address: "0000:3b:00.0" name: "mlx5_bond_0" node: "uverbs0" mlx5: true
                  pool: "roce" port_active: true stock_pages: 440 wanted_pages: 440}
@@ -26,10 +27,13 @@ pb::Status node(const std::string& changes = "") {
     return status;
 }
 
-std::string faulty(const std::string& reason, const std::string& message) {
+std::string faulty(const std::string& reason, const std::string& cause, const std::string& fix,
+                   int code = EIO) {
     return R"(devices {address: "0000:af:00.0" name: "mlx5_1" node: "uverbs1" mlx5: true
-                       pool: "roce" fault {since_unix_seconds: 1799999280 reason: ")" +
-           reason + "\" message: \"" + message + "\"}}";
+                       pool: "roce" fault {since_unix_seconds: 1799999280 reason: ')" +
+           reason + "' message: '" + cause + "; " + fix +
+           "' problem {code: " + std::to_string(code) + " cause: '" + cause + "' fix: '" + fix +
+           "'}}}";
 }
 
 // The checks that did not pass, as "result name".
@@ -46,7 +50,7 @@ std::string trouble(const Result<pb::Status>& status, bool in_cluster = true) {
 }
 
 TEST(Report, StatusHasATableOfResourcesAndOneOfLeases) {
-    const pb::Status status = node(faulty("port_down", "the port is down; check the cable") + R"(
+    const pb::Status status = node(faulty("port_down", "the port is down", "check the cable") + R"(
         units {resource: "rdma/roce-td" device: "0000:af:00.0" units: 256 unhealthy: 256}
         leases {container {namespace: "ml" pod: "bench-4" name: "main"} device: "0000:3b:00.0"
                 state: "open" holders: 2 pages_used: 10 page_quota: 8 findings: "over-use"}
@@ -76,7 +80,7 @@ TEST(Report, StatusShowsWhatTheKubeletLacksAndHowLongALeaseHasDrained) {
 }
 
 TEST(Report, DevicesWithTheSameFaultShareALine) {
-    const std::string down = faulty("port_down", "down; plug it in");
+    const std::string down = faulty("port_down", "down", "plug it in");
     const pb::Status status = node(down + down + down);
     EXPECT_EQ(trouble(status), "fail ports");
     EXPECT_NE(render(status_report(status), kNow).find("0000:af:00.0 and 2 more: down"),
@@ -85,14 +89,16 @@ TEST(Report, DevicesWithTheSameFaultShareALine) {
 
 TEST(Report, NoTextFromAPodOrSysfsReachesATerminalRaw) {
     const std::string nasty = "\x1b[2J\r\nforged\x7f\u009b\u202e";
-    pb::Status status = node(faulty("unusable", "x"));
-    status.add_problems(nasty);
+    pb::Status status = node(faulty("unusable", "x", "y"));
+    status.add_problems()->set_cause(nasty);
     status.add_pools()->set_name(nasty);
     pb::DeviceStatus& device = *status.mutable_devices(1);
     device.set_name(nasty);
     device.add_interfaces(nasty);
-    device.add_notes(nasty);
-    device.mutable_fault()->set_message(nasty + "; " + nasty);
+    device.add_notes()->set_fix(nasty);
+    device.mutable_fault()->set_message(nasty);
+    device.mutable_fault()->mutable_problem()->set_cause(nasty);
+    device.mutable_fault()->mutable_problem()->set_fix(nasty);
     pb::LeaseStatus& lease = *status.add_leases();
     lease.mutable_container()->set_pod(nasty);
     lease.add_findings(nasty);
@@ -114,10 +120,11 @@ TEST(Report, NoTextFromAPodOrSysfsReachesATerminalRaw) {
 }
 
 TEST(Report, TheNamesInJsonStayAsReleased) {
-    std::string json = to_json(status_report(node(faulty("paused", "m") + "leases {}")));
+    std::string json = to_json(status_report(node(faulty("paused", "m", "f") + "leases {}")));
     std::erase_if(json, [](char c) { return c == ' ' || c == '\n'; });
     for (const char* part :
-         {R"({"version":"1.2.3","ready":true,"pools":[{"name":"roce","devices":1}],"resources":[{)"
+         {R"({"version":")" VERBSHARE_VERSION
+          R"(","ready":true,"pools":[{"name":"roce","devices":1}],"resources":[{)"
           R"("resource":"rdma/roce-td","pool":"roce","device":"0000:3b:00.0","units":256,)"
           R"("granted":72,"free":184,"unhealthy":0,"registered":true)",
           R"("leases":[{"id":"","pool":"","device":"","namespace":"","pod":"","container":"",)"
@@ -127,7 +134,7 @@ TEST(Report, TheNamesInJsonStayAsReleased) {
           R"("firmware":"","mlx5":true,"function":"","linkType":"","interfaces":[],"numaNode":0,)"
           R"("portActive":true,"pool":"roce","notes":[],"resets":0,"pages":0,"vars":0,)"
           R"("stock":{"pages":440,"wantedPages":440,"vars":0,"wantedVars":0)",
-          R"("fault":{"reason":"paused","message":"m","since":"2027-01-15T07:48:00Z")",
+          R"("fault":{"reason":"paused","message":"m;f","since":"2027-01-15T07:48:00Z")",
           R"("problems":[])"}) {
         EXPECT_NE(json.find(part), std::string::npos) << part << "\nis not in\n" << json;
     }
@@ -135,7 +142,8 @@ TEST(Report, TheNamesInJsonStayAsReleased) {
 
 TEST(Doctor, AHealthyNodePassesEveryCheck) {
     EXPECT_EQ(render(diagnose(node(), {kNow, true}), kNow),
-              "ok    agent     version 1.2.3 answers\n"
+              "ok    agent     version " VERBSHARE_VERSION
+              " answers\n"
               "ok    driver    1 mlx5 device\n"
               "ok    nodes     the agent has opened 1 device\n"
               "ok    devx      works on 1 device\n"
@@ -150,17 +158,18 @@ TEST(Doctor, AHealthyNodePassesEveryCheck) {
 
 TEST(Doctor, EachTroubleIsFoundByItsOwnCheckAndHasAFix) {
     const std::vector<std::pair<std::string, std::string>> cases{
-        {faulty("absent", "gone; see dmesg"), "fail driver"},
-        {faulty("firmware_hung", "hung; reset it"), "fail driver"},
-        {faulty("unusable", "cannot open /dev/infiniband/uverbs1; mount it"), "fail nodes"},
-        {faulty("unusable", "no DEVX; update the firmware"), "fail devx"},
-        {faulty("port_down", "down; plug it in"), "fail ports"},
-        {faulty("stock_short", "short; stop the neighbour"), "fail stock"},
-        {faulty("paused", "paused; resume"), "fail stock"},
+        {faulty("absent", "gone", "see dmesg"), "fail driver"},
+        {faulty("firmware_hung", "hung", "reset it"), "fail driver"},
+        {faulty("unusable", "no such node", "mount it", ENOENT), "fail nodes"},
+        {faulty("unusable", "cannot open a context", "update the firmware"), "fail devx"},
+        {faulty("port_down", "down", "plug it in"), "fail ports"},
+        {faulty("stock_short", "short", "stop the neighbour"), "fail stock"},
+        {faulty("paused", "paused", "resume"), "fail stock"},
         {"devices {address: 'a' pool: 'roce'}", "warn ports"},
-        {"devices {address: 'a' notes: 'not an mlx5 device'}", ""},
+        {"devices {address: 'a' notes {cause: 'not an mlx5 device'}}", ""},
         {"exclusive_netns: true", "fail netns"},
-        {"problems: 'a state file is torn; remove it'", "fail agent"},
+        {"problems {cause: 'a state file is torn' fix: 'remove it'}", "fail agent"},
+        {"version: '0.0.1'", "warn agent"},
         {"ready: false", "warn agent"},
         {"pools {name: 'ib'}", "warn pools"},
         {"units {resource: 'rdma/roce-var'}", "fail kubelet"},
@@ -175,11 +184,18 @@ TEST(Doctor, EachTroubleIsFoundByItsOwnCheckAndHasAFix) {
         EXPECT_EQ(trouble(node(changes)), expected) << changes;
     }
     EXPECT_EQ(trouble(node("plugin_connected: false"), false), "warn kubelet");
-    EXPECT_EQ(trouble(fail(ECONNREFUSED, "no agent; start one")), "fail agent");
+    EXPECT_EQ(trouble(fail(ECONNREFUSED, "no agent").with_fix("start one")), "fail agent");
+}
+
+TEST(Doctor, ASemicolonInAPathIsNotTheStartOfTheFix) {
+    const Error away = fail(ECONNREFUSED, "no agent runs on /a; b").with_fix("start it; or not");
+    const report::Check check = diagnose(away, {kNow}).checks(0);
+    EXPECT_EQ(check.message(), "no agent runs on /a; b");
+    EXPECT_EQ(check.fix(), "start it; or not");
 }
 
 TEST(Doctor, WithNoDeviceNothingIsVouchedFor) {
-    pb::Status status = node("problems: 'mlx5_ib is not loaded; load it'");
+    pb::Status status = node("problems {cause: 'mlx5_ib is not loaded' fix: 'load it'}");
     status.clear_devices();
     status.mutable_pools(0)->set_devices(0);
     EXPECT_EQ(trouble(status), "fail driver");

@@ -26,10 +26,10 @@ Units units(const Capacity& capacity) {
 }
 
 testing::AssertionResult notes(const Capacity& capacity, std::string_view part) {
-    if (capacity.notes.size() == 1 && capacity.notes[0].find(part) != std::string::npos) {
-        return testing::AssertionSuccess();
-    }
-    return testing::AssertionFailure() << testing::PrintToString(capacity.notes);
+    if (capacity.notes.size() != 1)
+        return testing::AssertionFailure() << capacity.notes.size() << " notes";
+    const std::string_view note = capacity.notes[0].message.view();
+    return testing::AssertionResult(note.find(part) != std::string::npos) << note;
 }
 
 TEST(Capacity, UsablePagesLeaveOutTheVarsAndAMargin) {

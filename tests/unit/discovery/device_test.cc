@@ -72,7 +72,10 @@ protected:
     }
 
     std::vector<DeviceInfo> scan() const { return scan_devices(root_.path()); }
-    std::string problem() const { return driver_problem(root_.path()).value_or("none"); }
+    std::string problem() const {
+        const auto found = driver_problem(root_.path());
+        return found ? found->message.c_str() : "none";
+    }
 
     // The names of the devices that these selectors take.
     Words selected(const std::string& selectors) const {
@@ -82,7 +85,7 @@ protected:
         Words names;
         for (const DeviceInfo& device : scan()) {
             const Selection selection = select_pool(loaded.config, device);
-            EXPECT_EQ(selection.reason.empty(), selection.pool != nullptr);
+            EXPECT_EQ(selection.reason.cause().empty(), selection.pool != nullptr);
             if (selection.pool != nullptr) names.push_back(device.name);
         }
         return names;
@@ -175,11 +178,12 @@ TEST_F(SysfsTree, ADeviceJoinsTheFirstPoolOrIsToldWhatRejectedItInEach) {
                               .config;
     const std::vector<DeviceInfo> devices = scan();
     EXPECT_EQ(select_pool(config, devices[0]).pool, &config.pools.at(0));
-    EXPECT_EQ(select_pool(config, devices[2]).reason,
+    EXPECT_EQ(select_pool(config, devices[2]).reason.cause(),
               "pool a: functionTypes is [pf], and the device has vf; "
               "pool b: pfNames is [p0#0-3, bond1], and the device has bond0#12, p0#12; "
               "pool c: functionTypes is [pf], and the device has vf");
-    EXPECT_EQ(select_pool(config, devices[3]).reason, "not an mlx5 device: its driver is ice");
+    EXPECT_EQ(select_pool(config, devices[3]).reason.cause(),
+              "not an mlx5 device: its driver is ice");
 }
 
 TEST_F(SysfsTree, ASubDeviceDoesNotRepeatItsFunctionsAddress) {
@@ -222,7 +226,8 @@ TEST_F(SysfsTree, EachMissingLayerOfTheDriverIsNamed) {
     const auto expect = [&](const char* part) {
         EXPECT_NE(problem().find(part), std::string::npos) << problem();
     };
-    EXPECT_NE(driver_problem(root_ / "absent").value_or("").find("--sysfs"), std::string::npos);
+    EXPECT_NE(driver_problem(root_ / "absent").value_or(fail(0, "")).fix().find("--sysfs"),
+              std::string::npos);
     rdma(pci("0000:af:00.0", "ice", "0x8086"), "irdma0", "uverbs3");
     root_.write(pci("0000:01:00.0", "pcieport") / "class", "0x060400\n");
     expect("no mlx5 NIC");
