@@ -1,3 +1,4 @@
+verbshare_leave_uninstrumented()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

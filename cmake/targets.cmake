@@ -25,8 +25,13 @@ if(VERBSHARE_WERROR)
     add_compile_options(-Werror)
 endif()
 if(VERBSHARE_SANITIZE)
-    add_compile_options(-fsanitize=${VERBSHARE_SANITIZE} -fno-sanitize-recover=all
-                        -fno-omit-frame-pointer)
+    set(instrumentation
+        "SHELL:-fsanitize=${VERBSHARE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer")
+    if(NOT VERBSHARE_FUZZ AND NOT VERBSHARE_SANITIZE STREQUAL thread)
+        # Optimising instrumented code takes longer than the tests would gain.
+        string(APPEND instrumentation " -O0")
+    endif()
+    add_compile_options(${instrumentation})
     add_link_options(-fsanitize=${VERBSHARE_SANITIZE})
 endif()
 if(VERBSHARE_SANITIZE STREQUAL thread)
@@ -34,6 +39,16 @@ if(VERBSHARE_SANITIZE STREQUAL thread)
     add_compile_options(-O1 -U__SANITIZE_THREAD__)
     add_compile_definitions(_GLIBCXX_TSAN=1 VERBSHARE_TSAN)
 endif()
+
+# From here on, this folder and those that it adds are compiled as in a plain build, so that a
+# sanitized build gets their objects from ccache. ThreadSanitizer must see all code.
+function(verbshare_leave_uninstrumented)
+    if(VERBSHARE_SANITIZE AND NOT VERBSHARE_SANITIZE STREQUAL thread)
+        get_directory_property(options COMPILE_OPTIONS)
+        list(REMOVE_ITEM options ${instrumentation})
+        set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
+    endif()
+endfunction()
 
 # Marks code that runs in a pod, where there may be no C++ runtime. It may use the header-only parts
 # of the standard library (span, array, optional, string_view), but nothing that allocates or throws.

@@ -24,7 +24,13 @@ function(verbshare_test name)
     endif()
 endfunction()
 
+# These hold code of the product: verbshare.hpp, and the readers that the fuzzers compile.
+add_subdirectory(device)
+add_subdirectory(fuzz)
+
+verbshare_leave_uninstrumented()
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt unit/*/CMakeLists.txt system/*/CMakeLists.txt)
+list(FILTER suites EXCLUDE REGEX "/tests/(device|fuzz)/CMakeLists.txt$")
 foreach(suite IN LISTS suites)
     get_filename_component(folder ${suite} DIRECTORY)
     add_subdirectory(${folder})

@@ -1,3 +1,5 @@
+verbshare_leave_uninstrumented()
+
 add_library(verbshare_kubelet_proto STATIC)
 verbshare_generate_protobuf(verbshare_kubelet_proto
     proto/kubelet/device_plugin.proto proto/kubelet/pod_resources.proto)

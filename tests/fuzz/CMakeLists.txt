@@ -5,9 +5,8 @@ option(VERBSHARE_FUZZ "Link the fuzz targets to libFuzzer, which needs clang" OF
 if(VERBSHARE_FUZZ)
     add_compile_options(-O1)
     # Only the parts of the daemons that read state files, to keep the build short.
-    set(readers agent/control/run_plan.cc agent/grants/grant.cc agent/grants/grant_book.cc
-                agent/grants/holds.cc agent/locked_ranges.cc plugin/allocation/inventory.cc
-                plugin/kubelet/messages.cc)
+    set(readers agent/grants/grant.cc agent/grants/holds.cc agent/grants/locked_ranges.cc
+                agent/grants/run_plan.cc plugin/allocation/inventory.cc plugin/kubelet/messages.cc)
     list(TRANSFORM readers PREPEND ${PROJECT_SOURCE_DIR}/)
     add_library(state_readers STATIC ${readers})
     target_link_libraries(state_readers PUBLIC verbshare_proto verbshare_kubelet_proto)

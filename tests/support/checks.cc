@@ -1,5 +1,7 @@
 #include "tests/support/checks.h"
 
+#include <dlfcn.h>
+
 #include <cstdlib>
 #include <thread>
 
@@ -22,6 +24,10 @@ unsigned seed() {
 
 int rounds(int quick, int thorough) {
     return getenv("VERBSHARE_TEST_LONG") != nullptr ? thorough : quick;
+}
+
+bool sanitized() {
+    return dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace") != nullptr;
 }
 
 }  // namespace verbshare::test

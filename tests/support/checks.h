@@ -27,4 +27,8 @@ unsigned seed();
 // `quick` by default, and `thorough` if VERBSHARE_TEST_LONG is set.
 int rounds(int quick, int thorough);
 
+// Whether the product is built with AddressSanitizer or ThreadSanitizer. A test's own code need not
+// be, so the compiler's macros do not say.
+bool sanitized();
+
 }  // namespace verbshare::test

@@ -28,12 +28,12 @@ Environment Simulator::environment() const {
     Environment environment{{"LD_PRELOAD", directory() / "lib/libverbshare-sim.so"},
                             {"SYSFS_PATH", sysfs()},
                             {"VERBSHARE_SIM_DIR", directory()}};
-#ifdef __SANITIZE_ADDRESS__
-    // ASan refuses to start behind a preload unless it is told that this is meant.
-    const char* own = getenv("ASAN_OPTIONS");
-    environment["ASAN_OPTIONS"] =
-        std::string(own != nullptr ? own : "") + ":verify_asan_link_order=0";
-#endif
+    if (sanitized()) {
+        // ASan refuses to start behind a preload unless it is told that this is meant.
+        const char* own = getenv("ASAN_OPTIONS");
+        environment["ASAN_OPTIONS"] =
+            std::string(own != nullptr ? own : "") + ":verify_asan_link_order=0";
+    }
     return environment;
 }
 

@@ -100,9 +100,8 @@ TEST_F(Launched, WithoutPlaceholdersAScriptKeepsItsBraces) {
 }
 
 TEST_F(Launched, ThePyverbsExampleMakesAQpOnTheLease) {
-#if defined(__SANITIZE_ADDRESS__) || defined(VERBSHARE_TSAN)
-    GTEST_SKIP() << "Python lacks the runtime that the sanitized library needs";
-#endif
+    if (test::sanitized())
+        GTEST_SKIP() << "Python lacks the runtime that the sanitized library needs";
     if (run({"/usr/bin/python3", "-c", "import pyverbs"}).status != 0)
         GTEST_SKIP() << "needs python3-pyverbs";
     boot();

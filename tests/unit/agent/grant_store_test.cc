@@ -235,9 +235,7 @@ TEST_F(GrantStoreTest, KeepsSetAsideBounded) {
 }
 
 TEST_F(GrantStoreTest, TriesAgainAndWarnsOnceWhileItHasNoFds) {
-#ifdef __SANITIZE_ADDRESS__
-    GTEST_SKIP() << "the sanitizer needs fds of its own";
-#endif
+    if (test::sanitized()) GTEST_SKIP() << "the sanitizer needs fds of its own";
     restart();
     const Path waiting = write({"a-td-0"});
     testing::internal::CaptureStderr();
