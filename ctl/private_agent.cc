@@ -23,7 +23,7 @@ Result<Path> make_temporary_directory() {
     return Path(name);
 }
 
-[[noreturn]] void become_keeper(const Path& directory, int lifeline, int log) {
+[[noreturn]] void become_supervisor(const Path& directory, int lifeline, int log) {
     // A signal for the command's group, such as Ctrl-C, must not take its agent away first.
     setsid();
     Child agent;
@@ -63,25 +63,25 @@ Result<std::unique_ptr<PrivateAgent>> PrivateAgent::start(const Config& config) 
         return fail_errno("cannot start an agent");
     }
     agent->lifeline_.reset(ends[0]);
-    const Fd keepers_end(ends[1]);
-    agent->keeper_ = fork();
-    if (agent->keeper_ < 0) return fail_errno("cannot start an agent");
-    if (agent->keeper_ == 0) {
+    const Fd supervisors_end(ends[1]);
+    agent->supervisor_ = fork();
+    if (agent->supervisor_ < 0) return fail_errno("cannot start an agent");
+    if (agent->supervisor_ == 0) {
         agent->lifeline_.reset();
-        become_keeper(*directory, keepers_end.get(), agent->log_.get());
+        become_supervisor(*directory, supervisors_end.get(), agent->log_.get());
     }
     return agent;
 }
 
 PrivateAgent::~PrivateAgent() {
     lifeline_.reset();
-    if (keeper_ > 0) TEMP_FAILURE_RETRY(waitpid(keeper_, nullptr, 0));
+    if (supervisor_ > 0) TEMP_FAILURE_RETRY(waitpid(supervisor_, nullptr, 0));
     if (!directory_.empty()) remove_tree(directory_);
 }
 
 std::optional<Error> PrivateAgent::failure() const {
-    pollfd keeper{lifeline_.get(), POLLIN};
-    if (poll(&keeper, 1, 0) <= 0) return std::nullopt;
+    pollfd supervisor{lifeline_.get(), POLLIN};
+    if (poll(&supervisor, 1, 0) <= 0) return std::nullopt;
     lseek(log_.get(), 0, SEEK_SET);
     const auto log = read_to_end(log_.get(), 1 << 20);
     std::string last = log ? log->substr(0, log->find_last_not_of('\n') + 1) : "";

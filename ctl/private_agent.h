@@ -12,7 +12,7 @@
 namespace verbshare::ctl {
 
 // An agent on a temporary directory. Both go with this object, or with this process however it
-// ends: a keeper process waits for that, then ends the agent and removes the directory.
+// ends: a supervisor process waits for that, then ends the agent and removes the directory.
 class PrivateAgent {
 public:
     static Result<std::unique_ptr<PrivateAgent>> start(const Config& config);
@@ -29,7 +29,7 @@ private:
     Path directory_;
     Fd log_;
     Fd lifeline_;  // each end reads EOF once the other's process has gone
-    pid_t keeper_ = -1;
+    pid_t supervisor_ = -1;
 };
 
 }  // namespace verbshare::ctl

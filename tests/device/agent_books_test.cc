@@ -94,8 +94,8 @@ TEST_F(AgentBooks, WhatAHolderDestroysIsReportedAndTouchesNoOtherLease) {
 }
 
 TEST_F(AgentBooks, AKeptFdLeavesALeaseDrainingWithItsPagesBack) {
-    ScriptedHolder keeper(start(0, 4, 2));
-    keeper.does({"open", "leave-cq", "keep-fd", "close"});
+    ScriptedHolder lingering(start(0, 4, 2));
+    lingering.does({"open", "leave-cq", "keep-fd", "close"});
     ASSERT_TRUE(eventually([&] {
         const pb::Status status = node->status();
         return status.leases_size() == 1 && status.leases(0).state() == "draining" &&
@@ -107,13 +107,13 @@ TEST_F(AgentBooks, AKeptFdLeavesALeaseDrainingWithItsPagesBack) {
 
 TEST_F(AgentBooks, AKeptMappingOnADrainedNicHoldsUpOnlyItsOwnUnit) {
     const Neighbour neighbour(*nic);
-    ScriptedHolder keeper(start(0, 1, 1));
-    keeper.does({"open", "keep-mapping", "close"});
+    ScriptedHolder lingering(start(0, 1, 1));
+    lingering.does({"open", "keep-mapping", "close"});
     ASSERT_TRUE(eventually([&] { return node->status().leases(0).state() == "draining"; }));
     EXPECT_EQ(node->status().devices(0).stock_vars(), 1);
     ScriptedHolder(start(0, 8, 0)).does({"open", "write"});
 
-    keeper.process().stop();
+    lingering.process().stop();
     ASSERT_TRUE(eventually([&] { return node->at_rest(); }));
     ScriptedHolder(start(0, 8, 2)).does({"open", "write"});
 }

@@ -282,14 +282,14 @@ private:
 TEST(RealProcesses, KeepThePromisesThroughRandomSteps) {
     SCOPED_TRACE("VERBSHARE_TEST_SEED=" + std::to_string(seed()));
     ProcessWorld world;
-    Tally tally;
+    OutcomeCounts counts;
     try {
-        Scenario(world, seed()).run(rounds(150, 1000), tally);
+        Scenario(world, seed()).run(rounds(150, 1000), counts);
     } catch (const std::runtime_error& broken) {
         FAIL() << broken.what() << "\nThe end of the agent's log:\n" << world.agents_log();
     }
-    std::cout << describe(tally);
-    EXPECT_GT(tally["open a fresh lease"], 0);
+    std::cout << describe(counts);
+    EXPECT_GT(counts["open a fresh lease"], 0);
 }
 
 }  // namespace

@@ -20,14 +20,14 @@ Scenario::Scenario(World& world, unsigned seed)
       all_units_(world.units()),
       free_(all_units_.begin(), all_units_.end()) {}
 
-void Scenario::run(int steps, Tally& tally) {
+void Scenario::run(int steps, OutcomeCounts& counts) {
     try {
         for (int taken = 1; taken <= steps; ++taken) {
             history_.push_back(std::to_string(taken) + ":");
             if (history_.size() > kStepsShown) history_.pop_front();
             const Outcome outcome = step();
             note("(", outcome, ")");
-            ++tally[outcome];
+            ++counts[outcome];
             check();
         }
         history_.emplace_back("every pod ends:");
@@ -207,9 +207,9 @@ void Scenario::finish() {
     insist(list_directory(StateDir{world_.state_dir()}.set_aside()).empty(), "state was set aside");
 }
 
-std::string describe(const Tally& tally) {
+std::string describe(const OutcomeCounts& counts) {
     std::string text;
-    for (const auto& [outcome, count] : tally) {
+    for (const auto& [outcome, count] : counts) {
         text += Text<127>("  ", count, "\t", outcome, "\n").view();
     }
     return text;

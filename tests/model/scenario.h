@@ -8,7 +8,7 @@
 namespace verbshare::test {
 
 // How often each kind of step was taken, and how it ended.
-using Tally = std::map<std::string, int>;
+using OutcomeCounts = std::map<std::string, int>;
 
 // Plays a kubelet, its containers and bad luck at random, and checks after each step that:
 //
@@ -22,7 +22,7 @@ public:
 
     // Takes the steps, then ends every pod and checks that nothing is left. A broken promise throws
     // with the last steps.
-    void run(int steps, Tally& tally);
+    void run(int steps, OutcomeCounts& counts);
 
 private:
     struct Tenant : Container {
@@ -82,6 +82,6 @@ private:
 };
 
 // One line for each kind of step.
-std::string describe(const Tally& tally);
+std::string describe(const OutcomeCounts& counts);
 
 }  // namespace verbshare::test

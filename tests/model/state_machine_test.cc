@@ -9,19 +9,19 @@ namespace {
 
 // Each run starts afresh, so the seed that a failure prints repeats it within a thousand steps.
 TEST(StateMachine, KeepsThePromisesThroughRandomSteps) {
-    Tally tally;
+    OutcomeCounts counts;
     for (int run = 0; run < rounds(9, 100); ++run) {
         const unsigned own_seed = seed() + run;
         SCOPED_TRACE("VERBSHARE_TEST_SEED=" + std::to_string(own_seed));
         StateMachineWorld world(own_seed);
         try {
-            Scenario(world, own_seed).run(1000, tally);
+            Scenario(world, own_seed).run(1000, counts);
         } catch (const std::runtime_error& broken) {
             FAIL() << broken.what();
         }
     }
-    std::cout << describe(tally);
-    EXPECT_GT(tally["open a fresh lease"], 100) << "the steps hardly reach the lease book";
+    std::cout << describe(counts);
+    EXPECT_GT(counts["open a fresh lease"], 100) << "the steps hardly reach the lease book";
 }
 
 }  // namespace
