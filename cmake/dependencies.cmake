@@ -9,6 +9,7 @@ function(verbshare_prefer_archive target name)
     if(${name}_ARCHIVE)
         set_target_properties(${target} PROPERTIES
             IMPORTED_CONFIGURATIONS ARCHIVE IMPORTED_LOCATION_ARCHIVE ${${name}_ARCHIVE}
+            IMPORTED_LOCATION ${${name}_ARCHIVE} IMPORTED_LOCATION_DEBUG ${${name}_ARCHIVE}
             IMPORTED_LOCATION_RELEASE ${${name}_ARCHIVE})
     endif()
 endfunction()
