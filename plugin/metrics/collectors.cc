@@ -137,6 +137,9 @@ std::string render_metrics(const PluginReport& plugin, const pb::Status* agent,
     gauges(out, "agent_connected", "Whether the agent answered this scrape.")
         .Add({})
         .Set(agent != nullptr ? 1 : 0);
+    gauges(out, "node_broken", "Whether every unit is Unhealthy because no container could start.")
+        .Add({})
+        .Set(plugin.broken.empty() ? 0 : 1);
     collect_kubelet(out, plugin);
     if (agent != nullptr) {
         collect_devices(out, *agent, !plugin.broken.empty());

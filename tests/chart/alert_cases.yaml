@@ -57,6 +57,27 @@ tests:
               summary: "The agent on a is away, so no new lease opens there."
               runbook: docs/runbook.md#verbshareagentaway
 
+  - name: a node is broken, and another only because its agent is away
+    interval: 1m
+    input_series:
+      - series: verbshare_node_broken{node="a"}
+        values: 1x10
+      - series: verbshare_agent_connected{node="a"}
+        values: 1x10
+      - series: verbshare_node_broken{node="b"}
+        values: 1x10
+      - series: verbshare_agent_connected{node="b"}
+        values: 0x10
+    alert_rule_test:
+      - {alertname: VerbshareNodeBroken, eval_time: 4m}
+      - alertname: VerbshareNodeBroken
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a}
+            exp_annotations:
+              summary: "No container with units can start on a."
+              runbook: docs/runbook.md#verbsharenodebroken
+
   - name: a port is down, which a pause or a short stock is not
     interval: 1m
     input_series:

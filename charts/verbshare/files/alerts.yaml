@@ -26,6 +26,17 @@ groups:
           summary: The agent on {{ $labels.node }} is away, so no new lease opens there.
           runbook: docs/runbook.md#verbshareagentaway
 
+      # An agent that is away has the alert above.
+      - alert: VerbshareNodeBroken
+        expr: |
+          max by (node) (verbshare_node_broken) == 1
+            unless max by (node) (verbshare_agent_connected) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No container with units can start on {{ $labels.node }}.
+          runbook: docs/runbook.md#verbsharenodebroken
+
       # A pause is the operator's own doing, and a short stock has its own alert.
       - alert: VerbshareDeviceUnhealthy
         expr: |

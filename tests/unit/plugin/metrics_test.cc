@@ -47,6 +47,7 @@ TEST(Metrics, EachSaysWhatTheStatusSays) {
     for (
         const std::string series : {
             R"(agent_connected 1)",
+            R"(node_broken 0)",
             R"(device_info{device="a",firmware="28.1",name="mlx5_0",pool="p"} 1)",
             R"(device_healthy{device="a",pool="p"} 1)",
             R"(device_healthy{device="b",pool="p"} 0)",
@@ -82,6 +83,7 @@ TEST(Metrics, EachSaysWhatTheStatusSays) {
 
 TEST(Metrics, ABrokenNodeHasNoFreeUnit) {
     const std::string page = troubled_node("the disk is full");
+    EXPECT_THAT(page, HasSubstr("\nverbshare_node_broken 1\n"));
     EXPECT_THAT(page, HasSubstr(R"(state="free"} 0)"));
     EXPECT_THAT(page, HasSubstr(R"(state="unhealthy"} 4)"));
 }
@@ -103,7 +105,7 @@ TEST(Metrics, EveryOneIsDocumented) {
         EXPECT_THAT(manual, HasSubstr("| `" + word + "` |"));
         ++metrics;
     }
-    EXPECT_EQ(metrics, 16);
+    EXPECT_EQ(metrics, 17);
 }
 
 TEST(Readiness, NeedsAReadyAgentAndEveryResourceRegistered) {
