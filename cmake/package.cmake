@@ -10,13 +10,22 @@ include(CMakePackageConfigHelpers)
 foreach(target verbshare-launcher verbshare-preload verbshare-hello verbshare-agent
                verbshare-plugin verbsharectl verbshare-sim verbshare-sim-shim)
     if(TARGET ${target})
-        set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+        # The image takes its files from the build, where CMake would pad the path with empty entries.
+        set_target_properties(${target} PROPERTIES
+            INSTALL_RPATH "$ORIGIN/../lib" BUILD_WITH_INSTALL_RPATH ON)
         install(TARGETS ${target} RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
     endif()
 endforeach()
 install(TARGETS verbshare EXPORT verbshare LIBRARY DESTINATION lib)
 install(FILES native/include/verbshare.h native/include/verbshare.hpp DESTINATION include)
 install(FILES LICENSE DESTINATION share/doc/verbshare RENAME copyright)
+if(NOT VERBSHARE_CLIENT_ONLY)
+    file(STRINGS deploy/linked-in.txt linked_in REGEX "^[^#]")
+    foreach(package IN LISTS linked_in)
+        file(REAL_PATH /usr/share/doc/${package}/copyright notice)
+        install(FILES ${notice} DESTINATION share/doc/verbshare/linked-in RENAME ${package} OPTIONAL)
+    endforeach()
+endif()
 install(DIRECTORY docs/ DESTINATION share/doc/verbshare)
 
 set(generated ${PROJECT_BINARY_DIR}/package)
