@@ -6,9 +6,10 @@ add_library(verbshare_plugin STATIC
     allocation/grant_tracker.cc allocation/grant_writer.cc allocation/inventory.cc
     allocation/sibling_guesser.cc kubelet/messages.cc metrics/collectors.cc metrics/http_server.cc)
 target_link_libraries(verbshare_plugin PUBLIC verbshare_proto verbshare_kubelet_proto
-                                       PRIVATE PkgConfig::prometheus PkgConfig::microhttpd)
+                                              PkgConfig::prometheus
+                                       PRIVATE PkgConfig::microhttpd)
 
 add_executable(verbshare-plugin
-    agent_connection.cc agent_link.cc kubelet/device_plugin.cc kubelet/endpoint.cc
-    kubelet/pod_lister.cc kubelet/rpc.cc main.cc metrics/pages.cc plugin.cc)
+    agent_link.cc kubelet/device_plugin.cc kubelet/endpoint.cc kubelet/pod_lister.cc main.cc
+    metrics/pages.cc plugin.cc)
 target_link_libraries(verbshare-plugin PRIVATE verbshare_plugin verbshare_kubelet_grpc CLI11::CLI11)

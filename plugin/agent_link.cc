@@ -1,122 +1,83 @@
 #include "plugin/agent_link.h"
 
 #include "base/host/log.h"
-#include "proto/problem.h"
 
 namespace verbshare::plugin {
+namespace {
 
-AgentLink::AgentLink(EventLoop& loop, StateDir state, Clock::duration grace, Events events)
-    : loop_(loop), state_(std::move(state)), grace_(grace), events_(std::move(events)) {
-    start_grace();
+using namespace std::chrono_literals;
+
+constexpr auto kAnswerTimeout = 3s;
+constexpr auto kRetryPause = 100ms;
+
+bool means_away(int code) {
+    return code == ECONNREFUSED || code == ECONNRESET || code == EAGAIN || code == ETIME;
 }
 
-void AgentLink::connect_now() {
-    backoff_.reset();
-    if (!updates_) connect();
-}
+}  // namespace
 
-void AgentLink::tell_registered(const std::vector<std::string>& resources) {
-    pb::Request request;
-    request.mutable_plugin()->mutable_registered()->Assign(resources.begin(), resources.end());
-    tell(std::move(request));
-}
-
-void AgentLink::tell_uses(pb::UseRequest uses) {
-    pb::Request request;
-    *request.mutable_use() = std::move(uses);
-    tell(std::move(request));
-}
-
-void AgentLink::tell_owners(const Owners& owners) {
-    if (sends_inventory_) return;
-    pb::Request request;
-    const auto asked = std::chrono::system_clock::now() - (Clock::now() - owners.asked);
-    request.mutable_owners()->set_listed_unix_nanos(asked.time_since_epoch().count());
-    for (const Owner& owner : owners.containers) {
-        pb::OwnersRequest::Owner& entry = *request.mutable_owners()->add_owners();
-        *entry.mutable_container() = owner.container;
-        for (const auto& [resource, units] : owner.units) {
-            for (const Unit& unit : units) {
-                entry.add_units(unit_id(unit));
-            }
-        }
-    }
-    tell(std::move(request));
-}
-
-void AgentLink::tell(pb::Request request) {
-    if (!updates_) return;
-    const auto kind = request.call_case();
-    unsent_[kind] = std::move(request);
-    send_next();
-}
-
-void AgentLink::connect() {
-    retry_.reset();
-    updates_.emplace(loop_, state_, [this](const auto& reply) { on_update_reply(reply); });
-    // Any agent answers this at once, and the answer leads to all else.
-    tell_registered({});
-}
-
-void AgentLink::on_update_reply(const Result<pb::Reply>& reply) {
-    if (!reply) return lose(reply.error());
-    awaiting_reply_ = false;
-    if (reply->error() != 0 && reply->error() != ENOSYS)
-        log::warn("agent refused an update", {{"reason", error_of(*reply).message.view()}});
-    if (!std::exchange(answered_, true)) {
-        log::info("agent connected");
-        grace_timer_.reset();
-        set_trouble({});
-        inventories_.emplace(loop_, state_, [this](const auto& next) { on_inventory(next); });
-        ask_inventory();
-        events_.connected();
-    }
-    send_next();
-}
-
-void AgentLink::on_inventory(const Result<pb::Reply>& reply) {
-    if (!reply) return lose(reply.error());
-    if (reply->error() == ENOSYS) return;
-    if (reply->error() != 0) return lose(error_of(*reply));
-    sends_inventory_ = true;
-    ask_inventory();
-    events_.inventory(reply->inventory());
-}
-
-void AgentLink::ask_inventory() {
-    pb::Request request;
-    request.mutable_inventory()->set_wait(true);
-    inventories_->send(request);
-}
-
-void AgentLink::send_next() {
-    if (awaiting_reply_ || unsent_.empty()) return;
-    awaiting_reply_ = true;
-    updates_->send(unsent_.extract(unsent_.begin()).mapped());
-}
-
-void AgentLink::lose(const Error& cause) {
-    updates_.reset();
-    inventories_.reset();
-    unsent_.clear();
-    awaiting_reply_ = sends_inventory_ = false;
-    if (std::exchange(answered_, false)) {
-        log::warn("agent away", {{"reason", cause.message.view()}});
-        start_grace();
-    }
-    retry_ = loop_.after(backoff_.next(), [this] { connect(); });
-}
-
-void AgentLink::start_grace() {
-    grace_timer_ = loop_.after(grace_, [this] {
-        set_trouble(fail(ETIMEDOUT, "no agent runs on ", state_.root)
-                        .with_fix("see the log of verbshare-agent on this node"));
+Result<> AgentLink::listen(Listener listener) {
+    return listening_.start([this, listener = std::move(listener)](bool woken) {
+        if (woken) backoff_.reset();
+        const Error cause = read_inventories(listener);
+        agent_is_older_ = cause.code == ENOSYS;
+        if (cause.code != ETIME) listener(explain(cause));
+        return backoff_.next();
     });
 }
 
-void AgentLink::set_trouble(const Result<>& trouble) {
-    trouble_ = trouble;
-    events_.trouble_changed();
+// Returns when the agent goes, or with ETIME after a day with no change.
+Error AgentLink::read_inventories(const Listener& listener) {
+    auto agent = ControlClient::connect(state_);
+    if (!agent) return agent.error();
+    pb::Request request;
+    request.mutable_inventory()->set_wait(true);
+    while (true) {
+        const auto reply = agent->call(request, 24h);
+        if (!reply) return reply.error();
+        agent_is_older_ = false;
+        listener(reply->inventory());
+    }
+}
+
+void AgentLink::tell(const pb::Request& request) {
+    if (telling_ && telling_->call(request, kAnswerTimeout)) return;
+    telling_.reset();
+    auto agent = ControlClient::connect(state_);
+    const auto reply = agent ? agent->call(request, kAnswerTimeout) : agent.error();
+    if (reply) telling_ = std::move(*agent);
+    if (reply || means_away(reply.code()) || agent_is_older_) return;
+    log::warn("agent refused an update", {{"reason", reply.error().message.view()}});
+}
+
+Result<pb::Reply> AgentLink::status() const {
+    pb::Request request;
+    request.mutable_status();
+    const auto reply = call_agent(state_, request, kAnswerTimeout);
+    return reply ? reply : explain(reply.error());
+}
+
+Result<> AgentLink::prepare_lease(const std::vector<std::string>& grants,
+                                  Clock::time_point deadline) const {
+    pb::Request request;
+    request.mutable_start()->mutable_grants()->Assign(grants.begin(), grants.end());
+    while (true) {
+        const auto left = std::max((deadline - Clock::now()) / 1ms * 1ms, kRetryPause);
+        // The agent gives up first, because it knows what it was waiting for.
+        request.mutable_start()->set_timeout_ms(left * 9 / 10 / 1ms);
+        const auto reply = call_agent(state_, request, left);
+        if (reply) return {};
+        if (!means_away(reply.code()) && !agent_is_older_) return reply.error();
+        if (Clock::now() + 2 * kRetryPause >= deadline)
+            return explain(reply.error()).with_code(ETIMEDOUT);
+        std::this_thread::sleep_for(kRetryPause);
+    }
+}
+
+Error AgentLink::explain(const Error& error) const {
+    if (!agent_is_older_) return error.with_fix("see the log of verbshare-agent on this node");
+    return fail(ENOSYS, "the agent is older than plugin " VERBSHARE_VERSION)
+        .with_fix("upgrade both together");
 }
 
 }  // namespace verbshare::plugin

@@ -1,67 +1,44 @@
 #pragma once
 
-#include <map>
+#include <atomic>
 #include <optional>
 #include <vector>
 
-#include "plugin/agent_connection.h"
-#include "plugin/allocation/owners.h"
 #include "plugin/pacing.h"
+#include "plugin/threads.h"
+#include "proto/control_channel.h"
 
 namespace verbshare::plugin {
 
-// The standing connections to the agent. One tells it what the kubelet is doing, and the other
-// waits for its inventory.
+// The plugin's calls to the agent. All of them wait, so none is for the loop.
 class AgentLink {
 public:
-    struct Events {
-        // It has forgotten what it was told.
-        std::function<void()> connected;
-        std::function<void(const pb::Inventory&)> inventory;
-        std::function<void()> trouble_changed;
-    };
+    // Gets each inventory, or why the agent is away. One of an older release counts as away.
+    using Listener = std::function<void(const Result<pb::Inventory>&)>;
 
-    AgentLink(EventLoop& loop, StateDir state, Clock::duration grace, Events events);
+    explicit AgentLink(StateDir state) : state_(std::move(state)) {}
 
-    // At the start, and when the agent's socket appears.
-    void connect_now();
-    // Each is dropped if the agent is away, or if a newer one comes before it is sent.
-    void tell_registered(const std::vector<std::string>& resources);
-    void tell_uses(pb::UseRequest uses);
-    // For an agent that does not take a UseRequest.
-    void tell_owners(const Owners& owners);
+    // Calls `listener` on a thread of its own.
+    Result<> listen(Listener listener);
+    // When the agent's socket appears. It does not wait.
+    void connect_now() { listening_.wake(); }
 
-    // Whether an agent that is still there has sent an inventory.
-    bool sends_inventory() const { return sends_inventory_; }
-    // That it has been away for longer than the grace period, or is of another release.
-    const Result<>& trouble() const { return trouble_; }
+    // For one thread. The agent forgets it when it restarts, and one that is away misses it.
+    void tell(const pb::Request& request);
+    Result<pb::Reply> status() const;
+    // Until the deadline, it waits for an agent that is away, and asks again if the agent dies.
+    Result<> prepare_lease(const std::vector<std::string>& grants,
+                           Clock::time_point deadline) const;
 
 private:
-    void connect();
-    void tell(pb::Request request);
-    void on_update_reply(const Result<pb::Reply>& reply);
-    void on_inventory(const Result<pb::Reply>& reply);
-    void ask_inventory();
-    void send_next();
-    void lose(const Error& cause);
-    void start_grace();
-    void set_trouble(const Result<>& trouble);
+    Error read_inventories(const Listener& listener);
+    Error explain(const Error& error) const;
 
-    EventLoop& loop_;
     const StateDir state_;
-    const Clock::duration grace_;
-    const Events events_;
-
-    std::optional<AgentConnection> updates_;
-    std::optional<AgentConnection> inventories_;
-    std::map<pb::Request::CallCase, pb::Request> unsent_;
-    bool awaiting_reply_ = false;
-    bool answered_ = false;  // on these connections
-    bool sends_inventory_ = false;
-    Result<> trouble_;
+    Repeater listening_;
     Backoff backoff_;
-    EventLoop::Subscription retry_;
-    EventLoop::Subscription grace_timer_;
+    std::atomic<bool> agent_is_older_ = false;
+    std::optional<ControlClient> telling_;
 };
 
 }  // namespace verbshare::plugin

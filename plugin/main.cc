@@ -1,5 +1,3 @@
-#include <sys/resource.h>
-
 #include <csignal>
 
 #include "base/host/command_line.h"
@@ -41,15 +39,7 @@ void add_options(CLI::App& app, Plugin::Options& options) {
         ->check(CLI::Range(1, 86400));
 }
 
-// Each container that is starting takes a connection to the agent.
-void raise_fd_limit() {
-    rlimit limit{};
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-// Runs no destructors, since gRPC's threads are still running and nothing is left to save.
+// Runs no destructors, since other threads are still running and nothing is left to save.
 [[noreturn]] void exit_with(const Result<>& outcome) {
     if (!outcome) log::error("plugin failed", {{"reason", outcome.error().message.view()}});
     if (outcome) log::info("plugin stopped");
@@ -71,7 +61,6 @@ int main(int argc, char** argv) {
     log::configure(log_options);
 
     signal(SIGPIPE, SIG_IGN);
-    plugin::raise_fd_limit();
     auto loop = EventLoop::create();
     if (!loop) plugin::exit_with(loop.error());
     if (auto handled = (*loop)->stop_on_signals(); !handled) plugin::exit_with(handled);

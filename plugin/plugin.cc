@@ -1,8 +1,6 @@
 #include "plugin/plugin.h"
 
 #include "base/host/log.h"
-#include "plugin/allocation/inventory.h"
-#include "plugin/kubelet/messages.h"
 #include "plugin/same_file.h"
 
 namespace verbshare::plugin {
@@ -14,28 +12,8 @@ using namespace std::chrono_literals;
 constexpr auto kCheckInterval = 10s;
 constexpr auto kTroubleInterval = 1s;
 constexpr auto kFollowInterval = 10s;
-// A draft costs more than the call that uses it. Made at once, it would take a core from the
-// kubelet while that reads the answer.
-constexpr auto kDraftDelay = 10ms;
 
 }  // namespace
-
-Plugin::Plugin(EventLoop& loop, Options options)
-    : loop_(loop),
-      options_(std::move(options)),
-      agent_(loop, options_.state, options_.agent_grace,
-             {.connected =
-                  [this] {
-                      tell_registered();
-                      follow_pods();
-                  },
-              .inventory = [this](const pb::Inventory& inventory) { take_inventory(inventory); },
-              .trouble_changed = [this] { update_health(); }}),
-      service_(options_.state, {loop, rpc_, writer_, tracker_, pods_, agent_},
-               {.watched = [this](const auto& stream) { return add_stream(stream); },
-                .allocated = [this] { check_directories_within(kDraftDelay); }}),
-      pages_(loop, options_.state, [this] { return report(); }),
-      http_(loop, [this](auto path, auto respond) { return pages_.get(path, respond); }) {}
 
 Result<> Plugin::run() {
     if (auto started = start(); !started) return started;
@@ -65,13 +43,17 @@ Result<> Plugin::start() {
 
     check_directories();
     if (disk_.code() == EBUSY) return disk_;
-    const auto address = http_.listen(options_.metrics_address);
+    const auto address = pages_.serve(options_.metrics_address);
     if (!address) return address.error().with_fix("choose another --metrics-address");
     if (auto serving = service_.start(); !serving) return serving;
 
-    follow_pods();
+    load_grants();
     read_inventory();
-    agent_.connect_now();
+    start_grace();
+    Result<> running = agent_.listen(
+        [this](const auto& inventory) { on_loop(loop_, [&] { on_agent(inventory); }); });
+    if (running) running = reporter_.start([this](bool) { return report_to_agent(); });
+    if (!running) return running;
     log::info("plugin started", {{"version", VERBSHARE_VERSION}, {"metrics", *address}});
     return {};
 }
@@ -88,9 +70,6 @@ Result<> Plugin::watch(WatchedDirectory& directory, uint32_t mask) {
 }
 
 void Plugin::on_file_events() {
-    bool kubelet = false;
-    bool inventory = false;
-    bool agent = false;
     for (const Inotify::Event& event : inotify_->take_events()) {
         if ((event.mask & (IN_MOVE_SELF | IN_UNMOUNT)) != 0) return check_directories();
         // A directory's own removal makes no event while it is in use, but it is emptied first.
@@ -102,14 +81,12 @@ void Plugin::on_file_events() {
             return (event.mask & IN_Q_OVERFLOW) != 0 ||
                    (event.watch == directory.watch && event.name == file.filename().native());
         };
-        kubelet = kubelet || names(kubelet_dir_, kKubeletSocket);
-        inventory = inventory || names(state_dir_, options_.state.inventory());
-        agent = agent || names(state_dir_, options_.state.control_socket());
-    }
-    if (inventory && !agent_.sends_inventory()) read_inventory();
-    if (agent) agent_.connect_now();
-    for (const auto& [resource, endpoint] : endpoints_) {
-        if (kubelet) endpoint->register_now();
+        if (names(state_dir_, options_.state.inventory()) && !agent_there_) read_inventory();
+        if (names(state_dir_, options_.state.control_socket())) agent_.connect_now();
+        if (!names(kubelet_dir_, kKubeletSocket)) continue;
+        for (const auto& [resource, endpoint] : endpoints_) {
+            endpoint->register_now();
+        }
     }
 }
 
@@ -129,25 +106,41 @@ void Plugin::check_directories() {
     disk_ = writer_.prepare_drafts();
     const Result<> saved = tracker_.save();
     if (disk_ && !saved) disk_ = saved.error().with_fix("make the state directory writable");
-    update_health();
+    if (why_broken() != broken_) publish();
     next_check_ = Clock::time_point::max();
     check_directories_within(disk_ ? kCheckInterval : kTroubleInterval);
 }
 
-// The kubelet never says that a pod has gone, so it is asked at intervals.
+// On the reporter's thread.
+Clock::duration Plugin::report_to_agent() {
+    if (Clock::now() >= next_follow_) follow_pods();
+    pb::Request registered;
+    pb::Request uses;
+    on_loop(loop_, [&] {
+        pb::PluginRequest& plugin = *registered.mutable_plugin();
+        for (const auto& [resource, endpoint] : endpoints_) {
+            if (endpoint->registered()) plugin.add_registered(resource);
+        }
+        *uses.mutable_use() = tracker_.uses();
+    });
+    agent_.tell(registered);
+    if (uses.use().grants_size() > 0) agent_.tell(uses);
+    return next_follow_ - Clock::now();
+}
+
+// The kubelet never says that a pod has gone, so the reporter asks it at intervals.
 void Plugin::follow_pods() {
-    load_grants();
-    const auto conclude = [this](const Owners* owners) {
-        if (owners != nullptr) tracker_.note_owners(*owners);
-        if (const auto offered = service_.inventory())
-            tracker_.end_unoffered(*offered, Clock::now());
-        if (owners != nullptr) agent_.tell_owners(*owners);
+    const bool needed = on_loop(loop_, [this] {
+        load_grants();
+        return tracker_.needs_owners(Clock::now());
+    });
+    const auto owners = needed ? pods_.list() : nullptr;
+    on_loop(loop_, [&] {
+        if (owners) tracker_.note_owners(*owners);
+        if (inventory_) tracker_.end_unoffered(*inventory_, Clock::now());
         update_endpoints();
-        if (auto uses = tracker_.uses(); uses.grants_size() > 0) agent_.tell_uses(std::move(uses));
-        following_ = loop_.after(kFollowInterval, [this] { follow_pods(); });
-    };
-    if (!tracker_.needs_owners(Clock::now())) return conclude(nullptr);
-    following_ = pods_.list(conclude);
+    });
+    next_follow_ = Clock::now() + kFollowInterval;
 }
 
 // Not only at the start: the agent puts back grants that a cleaner has removed.
@@ -156,6 +149,28 @@ void Plugin::load_grants() {
         log::warn("cannot read a grant yet", {{"reason", loaded.error().message.view()}});
     }
     writer_.continue_after(tracker_.youngest_unix_nanos());
+}
+
+void Plugin::on_agent(const Result<pb::Inventory>& inventory) {
+    const Result<> before = std::exchange(agent_there_, inventory ? Result<>() : inventory.error());
+    if (before && !inventory) {
+        log::warn("agent away", {{"reason", inventory.error().message.view()}});
+        start_grace();
+    } else if (!before && inventory) {
+        log::info("agent connected");
+        grace_timer_.reset();
+        grace_over_ = false;
+        reporter_.wake();
+    }
+    if (inventory) take_inventory(inventory);
+    if (why_broken() != broken_) publish();
+}
+
+void Plugin::start_grace() {
+    grace_timer_ = loop_.after(options_.agent_grace, [this] {
+        grace_over_ = true;
+        publish();
+    });
 }
 
 // The file serves while the agent is away. On a full disk it may be out of date.
@@ -172,79 +187,54 @@ void Plugin::take_inventory(const Result<pb::Inventory>& inventory) {
         return log::error("inventory ignored; the lists stay as they were",
                           {{"reason", checked.error().message.view()}});
     }
-    service_.set_inventory(*inventory);
+    inventory_ = *inventory;
+    publish();
     update_endpoints();
-    update_health();
-    update_lists();
 }
 
 // A resource that has left the inventory is served, with no units, while it has a grant: the
 // kubelet does not restart a container whose resource has no plugin.
 void Plugin::update_endpoints() {
-    const auto offered = service_.inventory();
-    if (!offered) return;
+    if (!inventory_) return;
     std::set<std::string> wanted = tracker_.resources();
-    for (const pb::Resource& resource : offered->resources()) {
+    for (const pb::Resource& resource : inventory_->resources()) {
         wanted.insert(resource.name());
     }
     const size_t withdrawn = std::erase_if(endpoints_, [&](const auto& entry) {
         if (wanted.contains(entry.first)) return false;
         log::info("resource withdrawn", {{"resource", entry.first}});
-        entry.second->withdraw();
         return true;
     });
-    if (withdrawn > 0) tell_registered();
+    if (withdrawn > 0) reporter_.wake();
     for (const std::string& resource : wanted) {
         std::shared_ptr<Endpoint>& endpoint = endpoints_[resource];
         if (endpoint) continue;
-        endpoint = std::make_shared<Endpoint>(loop_, rpc_, options_.device_plugin_dir, resource,
-                                              [this] { tell_registered(); });
+        const auto adopt = [this, resource](Fd peer) { service_.adopt(std::move(peer), resource); };
+        endpoint =
+            std::make_shared<Endpoint>(loop_, options_.device_plugin_dir, resource,
+                                       Endpoint::Events{adopt, [this] { reporter_.wake(); }});
         endpoint->register_now();
     }
 }
 
-void Plugin::update_health() {
-    const auto offered = service_.inventory();
-    std::string broken = offered ? offered->broken() : "";
-    if (!disk_) broken = disk_.error().message.view();
-    if (!agent_.trouble()) broken = agent_.trouble().error().message.view();
-    if (broken == broken_) return;
-    broken_ = std::move(broken);
-    if (broken_.empty()) log::info("units are no longer all Unhealthy");
-    if (!broken_.empty()) log::error("every unit is Unhealthy", {{"reason", broken_}});
-    update_lists();
+std::string Plugin::why_broken() const {
+    if (grace_over_) return agent_there_.error().message.c_str();
+    if (!disk_) return disk_.error().message.c_str();
+    return inventory_ ? inventory_->broken() : "";
 }
 
-void Plugin::update_lists() {
-    const auto offered = service_.inventory();
-    for (const auto& [name, endpoint] : endpoints_) {
-        const pb::Resource* resource = find_resource(*offered, name);
-        Listing listing = resource != nullptr ? list_units(*resource, !broken_.empty()) : Listing();
-        if (listing.left_out > 0) {
-            log::error("list cut to the kubelet's 4 MiB; lower the pool's units, or split it",
-                       {{"resource", name}, {"left_out", std::to_string(listing.left_out)}});
-        }
-        endpoint->set_list(std::move(listing.bytes));
-    }
-}
-
-Result<> Plugin::add_stream(const std::shared_ptr<ListStream>& stream) {
-    const auto endpoint = endpoints_.find(stream->resource);
-    if (endpoint == endpoints_.end()) return no_longer_offered(stream->resource);
-    endpoint->second->add_stream(stream);
-    return {};
-}
-
-void Plugin::tell_registered() {
-    std::vector<std::string> registered;
-    for (const auto& [resource, endpoint] : endpoints_) {
-        if (endpoint->registered()) registered.push_back(resource);
-    }
-    agent_.tell_registered(registered);
+void Plugin::publish() {
+    const bool changed = std::exchange(broken_, why_broken()) != why_broken();
+    if (changed && broken_.empty()) log::info("units are no longer all Unhealthy");
+    if (changed && !broken_.empty()) log::error("every unit is Unhealthy", {{"reason", broken_}});
+    pb::Inventory published = inventory_.value_or(pb::Inventory());
+    published.set_broken(broken_);
+    service_.set_inventory(std::move(published));
 }
 
 PluginReport Plugin::report() const {
-    PluginReport report{.calls = service_.calls(), .broken = broken_};
+    PluginReport report{
+        .calls = service_.calls().Collect(), .broken = broken_, .agent_there = agent_there_};
     for (const auto& [resource, endpoint] : endpoints_) {
         report.trouble[resource] = endpoint->registered() ? "" : endpoint->trouble();
     }

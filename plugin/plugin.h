@@ -1,18 +1,15 @@
 #pragma once
 
-#include <map>
-#include <memory>
 #include <optional>
 
 #include "base/host/inotify.h"
 #include "plugin/kubelet/device_plugin.h"
-#include "plugin/kubelet/endpoint.h"
 #include "plugin/metrics/pages.h"
 
 namespace verbshare::plugin {
 
 // Serves the kubelet whatever the inventory says, through restarts of the kubelet and the agent.
-// Once run, it must last until the process ends: gRPC's thread uses it.
+// Once run, it must last until the process ends: other threads use it.
 class Plugin {
 public:
     struct Options {
@@ -23,12 +20,16 @@ public:
         std::chrono::seconds agent_grace{60};
     };
 
-    Plugin(EventLoop& loop, Options options);
+    Plugin(EventLoop& loop, Options options) : loop_(loop), options_(std::move(options)) {}
 
     // Returns when the loop is stopped, with the sockets removed.
     Result<> run();
 
 private:
+    // A draft costs more than the call that uses it. Made at once, it would take a core from the
+    // kubelet while that reads the answer.
+    static constexpr std::chrono::milliseconds kDraftDelay{10};
+
     struct WatchedDirectory {
         Path path;
         Fd fd;
@@ -40,40 +41,45 @@ private:
     void on_file_events();
     void check_directories_within(Clock::duration delay);
     void check_directories();
+    Clock::duration report_to_agent();
     void follow_pods();
     void load_grants();
+    void on_agent(const Result<pb::Inventory>& inventory);
+    void start_grace();
     void read_inventory();
     void take_inventory(const Result<pb::Inventory>& inventory);
     void update_endpoints();
-    void update_health();
-    void update_lists();
-    Result<> add_stream(const std::shared_ptr<ListStream>& stream);
-    void tell_registered();
+    std::string why_broken() const;
+    void publish();
     PluginReport report() const;
 
     EventLoop& loop_;
     const Options options_;
     GrantWriter writer_{options_.state};
     GrantTracker tracker_{options_.state};
-    Rpc rpc_{loop_};
-    PodLister pods_{loop_, rpc_, options_.pod_resources_socket};
-    AgentLink agent_;
-    DevicePlugin service_;
-    std::map<std::string, std::shared_ptr<Endpoint>> endpoints_;  // by resource
-    Pages pages_;
-    HttpServer http_;
+    PodLister pods_{options_.pod_resources_socket};
+    AgentLink agent_{options_.state};
+    Repeater reporter_;
+    Endpoints endpoints_;
+    DevicePlugin service_{{loop_, options_.state, writer_, pods_, agent_, reporter_, tracker_,
+                           endpoints_, [this] { check_directories_within(kDraftDelay); }}};
+    Pages pages_{loop_, agent_, [this] { return report(); }};
 
     std::optional<Inotify> inotify_;
     WatchedDirectory state_dir_{options_.state.root};
     WatchedDirectory kubelet_dir_{options_.device_plugin_dir};
+    std::optional<pb::Inventory> inventory_;
     Result<> disk_;       // whether grants could be written when last tried
     std::string broken_;  // why every unit is Unhealthy, if they are
+    Result<> agent_there_ = fail(EAGAIN, "the agent has not answered yet");
+    bool grace_over_ = false;
     Result<> outcome_;
 
     EventLoop::Subscription file_events_;
     Clock::time_point next_check_ = Clock::time_point::max();
     EventLoop::Subscription check_timer_;
-    EventLoop::Subscription following_;
+    EventLoop::Subscription grace_timer_;
+    Clock::time_point next_follow_;  // the reporter's
 };
 
 }  // namespace verbshare::plugin

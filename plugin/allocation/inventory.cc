@@ -1,7 +1,6 @@
 #include "plugin/allocation/inventory.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 namespace verbshare::plugin {
@@ -91,22 +90,13 @@ bool offers_unit(const pb::Resource& resource, const Unit& unit) {
 }
 
 Result<std::vector<Unit>> parse_units(const Ids& ids) {
-    // GetPreferredAllocation names every free unit, in no order. Sorting numbers, and not
-    // addresses, keeps its cost in step with their count.
-    std::map<std::pair<std::string, pb::UnitKind>, std::vector<uint32_t>> groups;
+    std::vector<Unit> units;
     for (const std::string& id : ids) {
         auto unit = parse_unit(id);
         if (!unit) return unit.error();
-        groups[{std::move(unit->address), unit->kind}].push_back(unit->index);
+        units.push_back(std::move(*unit));
     }
-    std::vector<Unit> units;
-    units.reserve(ids.size());
-    for (auto& [group, indices] : groups) {
-        std::ranges::sort(indices);
-        for (const uint32_t index : indices) {
-            units.push_back({group.first, group.second, index});
-        }
-    }
+    std::ranges::sort(units);
     if (const auto repeated = std::ranges::adjacent_find(units); repeated != units.end()) {
         return fail(EINVAL, "device ID ", unit_id(*repeated), " is repeated")
             .with_fix("name each unit once");

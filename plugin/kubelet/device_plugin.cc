@@ -1,21 +1,20 @@
 #include "plugin/kubelet/device_plugin.h"
 
+#include <grpcpp/server_posix.h>
+
 #include "base/host/log.h"
-#include "plugin/allocation/inventory.h"
-#include "plugin/kubelet/endpoint.h"
+#include "plugin/kubelet/client.h"
 #include "plugin/kubelet/messages.h"
-#include "proto/problem.h"
 
 namespace verbshare::plugin {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr const char* kPrefer = "GetPreferredAllocation";
-constexpr const char* kPreStart = "PreStartContainer";
 // The kubelet's deadline for PreStartContainer.
 constexpr Clock::duration kPreStartLimit = 30s;
-constexpr auto kAgentRetryPause = 100ms;
+// Each holds a thread. A node has fewer pods, and the kubelet tries a refused start again.
+constexpr int kMaxStartsUnderWay = 256;
 // A grant's whole name is as good as its credential.
 constexpr size_t kLoggedNameLength = 8;
 
@@ -26,68 +25,104 @@ Clock::duration time_left(const grpc::ServerContext& context) {
                                               : 1s * left.tv_sec + 1ns * left.tv_nsec;
 }
 
+grpc::StatusCode status_code(int error) {
+    if (error == EINVAL) return grpc::INVALID_ARGUMENT;
+    if (error == ENOSPC || error == EDQUOT) return grpc::RESOURCE_EXHAUSTED;
+    return error == ETIME || error == ETIMEDOUT ? grpc::UNAVAILABLE : grpc::FAILED_PRECONDITION;
+}
+
 }  // namespace
 
 Result<> DevicePlugin::start() {
-    Rpc& rpc = parts_.rpc;
-    if (auto started = rpc.start(service_); !started) return started;
-    const auto on_loop = [this](auto method) {
-        return [this, method](const auto& call) {
-            parts_.loop.post([this, method, call] { (this->*method)(call); });
-        };
-    };
-    rpc.serve<OptionsCall>(service_, &Service::RequestGetDevicePluginOptions,
-                           [this](const auto& call) {
-                               call->response = plugin_options();
-                               finish(call, "GetDevicePluginOptions", {});
-                           });
-    rpc.serve<ListStream>(service_, &Service::RequestListAndWatch,
-                          on_loop(&DevicePlugin::list_and_watch));
-    rpc.serve<PreferCall>(service_, &Service::RequestGetPreferredAllocation,
-                          on_loop(&DevicePlugin::prefer));
-    rpc.serve<AllocateCall>(service_, &Service::RequestAllocate,
-                            [this](const auto& call) { allocate(call); });
-    rpc.serve<PreStartCall>(service_, &Service::RequestPreStartContainer,
-                            on_loop(&DevicePlugin::pre_start));
+    grpc::ServerBuilder builder;
+    builder.RegisterService(this);
+    builder.SetMaxReceiveMessageSize(kMaxMessageSize);
+    // A local socket has no bandwidth to estimate, and the probes would wake an idle plugin.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+    server_ = builder.BuildAndStart();
+    if (!server_) return fail(EIO, "cannot start gRPC").with_fix("its own message is above");
     return {};
 }
 
-std::shared_ptr<const pb::Inventory> DevicePlugin::inventory() const {
-    const std::lock_guard lock(inventory_mutex_);
+void DevicePlugin::adopt(Fd connection, const std::string& resource) {
+    {
+        const std::lock_guard lock(mutex_);
+        // gRPC names the peer of such a connection after its fd.
+        resources_["fd:" + std::to_string(connection.get())] = resource;
+    }
+    grpc::AddInsecureChannelFromFd(server_.get(), connection.release());
+}
+
+std::string DevicePlugin::resource_of(const Context& context) {
+    const std::lock_guard lock(mutex_);
+    return resources_[context.peer()];
+}
+
+DevicePlugin::Inventory DevicePlugin::inventory(const Inventory& known) {
+    std::unique_lock lock(mutex_);
+    inventory_changed_.wait_for(lock, 1s, [&] { return inventory_ != known; });
     return inventory_;
 }
 
 void DevicePlugin::set_inventory(pb::Inventory inventory) {
-    const std::lock_guard lock(inventory_mutex_);
+    const std::lock_guard lock(mutex_);
     inventory_ = std::make_shared<pb::Inventory>(std::move(inventory));
+    inventory_changed_.notify_all();
 }
 
-void DevicePlugin::list_and_watch(const std::shared_ptr<ListStream>& stream) {
-    const Result<> watched = events_.watched(stream);
-    if (!watched) stream->end(watched);
-    count(stream->resource, "ListAndWatch", watched);
+grpc::Status DevicePlugin::GetDevicePluginOptions(Context* context, const v1beta1::Empty*,
+                                                  v1beta1::DevicePluginOptions* response) {
+    *response = plugin_options();
+    return answer(resource_of(*context), "GetDevicePluginOptions", {});
 }
 
-void DevicePlugin::prefer(const std::shared_ptr<PreferCall>& call) {
-    const auto answer = [this, call, asked = Clock::now()](const Owners* owners) {
-        call->waiting.reset();
-        finish(call, kPrefer, choose(*call, owners, asked));
-    };
+grpc::Status DevicePlugin::ListAndWatch(Context* context, const v1beta1::Empty*,
+                                        ListWriter* writer) {
+    const std::string resource = resource_of(*context);
+    const Endpoint::Stream stream = on_loop(the_.loop, [&] {
+        return the_.endpoints.contains(resource) ? the_.endpoints.at(resource)->add_stream()
+                                                 : Endpoint::Stream();
+    });
+    grpc::Status status = answer(resource, "ListAndWatch",
+                                 stream.expired() ? no_longer_offered(resource) : Result<>());
+    Inventory known;
+    std::optional<std::string> sent;
+    // gRPC cannot wake a call that is cancelled, so this looks every second.
+    for (bool last = !status.ok(); !last && !context->IsCancelled();) {
+        last = stream.expired();
+        const Inventory before = std::exchange(known, inventory(known));
+        if (known == before) continue;
+        const auto list = list_units(*known, resource);
+        std::string bytes = list.SerializeAsString();
+        if (bytes != sent) writer->Write(list);
+        sent = std::move(bytes);
+    }
+    on_loop(the_.loop, [&] {
+        if (!stream.expired()) the_.endpoints.at(resource)->remove_stream(stream);
+    });
+    return status;
+}
+
+grpc::Status DevicePlugin::GetPreferredAllocation(
+    Context* context, const v1beta1::PreferredAllocationRequest* request,
+    v1beta1::PreferredAllocationResponse* response) {
+    const std::string resource = resource_of(*context);
+    return answer(resource, "GetPreferredAllocation", prefer(resource, *request, *response));
+}
+
+Result<> DevicePlugin::prefer(const std::string& name,
+                              const v1beta1::PreferredAllocationRequest& request,
+                              v1beta1::PreferredAllocationResponse& response) {
+    const auto asked = Clock::now();
     const auto offered = inventory();
-    const pb::Resource* resource = find_resource(*offered, call->resource);
-    const bool kinds_could_part = resource != nullptr && resource->offers_size() > 1 &&
-                                  find_sibling(*offered, *resource) != nullptr;
-    if (!kinds_could_part) return answer(nullptr);
-    call->waiting = parts_.pods.list(answer);
-}
-
-Result<> DevicePlugin::choose(PreferCall& call, const Owners* owners, Clock::time_point asked) {
-    const auto offered = inventory();
-    const pb::Resource* resource = find_resource(*offered, call.resource);
-    if (resource == nullptr) return no_longer_offered(call.resource);
+    const pb::Resource* resource = find_resource(*offered, name);
+    if (resource == nullptr) return no_longer_offered(name);
     const pb::Resource* sibling = find_sibling(*offered, *resource);
+    const bool kinds_could_part = sibling != nullptr && resource->offers_size() > 1;
+    const auto owners = kinds_could_part ? the_.pods.list() : nullptr;
 
-    for (const auto& container : call.request.container_requests()) {
+    for (const auto& container : request.container_requests()) {
         // These need not be listed: the kubelet's list may be a moment old, and an error would fail
         // the pod.
         auto available = parse_units(container.available_deviceids());
@@ -96,151 +131,125 @@ Result<> DevicePlugin::choose(PreferCall& call, const Owners* owners, Clock::tim
         if (!required) return required.error();
         const int size = container.allocation_size();
         if (size < 0) return fail(EINVAL, "cannot choose ", size, " units");
-        siblings_.note_available(resource->name(), *available);
-        const auto chosen = place(
-            {.available = std::move(*available),
-             .required = std::move(*required),
-             .size = static_cast<size_t>(size),
-             .placement = resource->placement(),
-             .sibling = sibling != nullptr ? siblings_.hints(*resource, *sibling, owners, asked)
-                                           : SiblingHints{}});
+        const SiblingHints hints = on_loop(the_.loop, [&] {
+            siblings_.note_available(name, *available);
+            return sibling != nullptr ? siblings_.hints(*resource, *sibling, owners.get(), asked)
+                                      : SiblingHints{};
+        });
+        const auto chosen = place({.available = std::move(*available),
+                                   .required = std::move(*required),
+                                   .size = static_cast<size_t>(size),
+                                   .placement = resource->placement(),
+                                   .sibling = hints});
         if (!chosen) return chosen.error();
-        auto& response = *call.response.add_container_responses();
+        auto& preferred = *response.add_container_responses();
         for (const Unit& unit : *chosen) {
-            response.add_deviceids(unit_id(unit));
+            preferred.add_deviceids(unit_id(unit));
         }
     }
     return {};
 }
 
-void DevicePlugin::allocate(const std::shared_ptr<AllocateCall>& call) {
-    std::vector<NewGrant> grants;
-    finish(call, "Allocate", write_grants(*call, grants));
-    // This thread passes on the kubelet's next call, so the loop hears of these grants first.
-    parts_.loop.post([this, grants = std::move(grants)] {
-        for (const NewGrant& grant : grants) {
-            if (!grant.name.empty()) note_grant(grant);
-        }
-        events_.allocated();
-    });
+grpc::Status DevicePlugin::Allocate(Context* context, const v1beta1::AllocateRequest* request,
+                                    v1beta1::AllocateResponse* response) {
+    const std::string resource = resource_of(*context);
+    const Result<> outcome = allocate(resource, *request, *response);
+    the_.loop.post(the_.allocated);
+    return answer(resource, "Allocate", outcome);
 }
 
-Result<> DevicePlugin::write_grants(AllocateCall& call, std::vector<NewGrant>& grants) {
+// It holds up every admission on the node, so it waits for neither the loop nor the agent.
+Result<> DevicePlugin::allocate(const std::string& name, const v1beta1::AllocateRequest& request,
+                                v1beta1::AllocateResponse& response) {
     const auto offered = inventory();
-    const pb::Resource* resource = find_resource(*offered, call.resource);
-    if (resource == nullptr) return no_longer_offered(call.resource);
+    const pb::Resource* resource = find_resource(*offered, name);
+    if (resource == nullptr) return no_longer_offered(name);
 
     // All are checked before any is written.
-    for (const auto& container : call.request.container_requests()) {
+    std::vector<std::vector<Unit>> containers;
+    for (const auto& container : request.container_requests()) {
         auto units = parse_listed_units(container.devices_ids(), *resource);
         if (!units) return units.error();
-        grants.push_back({std::move(*units)});
+        containers.push_back(std::move(*units));
     }
     const std::string& version = offered->pod_files();
-    const Path pod_files = version.empty() ? Path() : state_.pod_files() / version;
-    for (NewGrant& grant : grants) {
-        grant.record.set_resource(resource->name());
-        grant.record.set_pool(resource->pool());
-        grant.record.set_pod_files(version);
-        for (const Unit& unit : grant.units) {
-            grant.record.add_units(unit_id(unit));
+    const Path pod_files = version.empty() ? Path() : the_.state.pod_files() / version;
+    for (const std::vector<Unit>& units : containers) {
+        pb::GrantRecord record;
+        record.set_resource(name);
+        record.set_pool(resource->pool());
+        record.set_pod_files(version);
+        for (const Unit& unit : units) {
+            record.add_units(unit_id(unit));
         }
-        auto name = parts_.writer.write(grant.record);
-        if (!name) return name.error();
-        grant.name = std::move(*name);
-        *call.response.add_container_responses() =
-            container_edits(*resource, grant.units, state_.grants() / grant.name, pod_files);
+        const auto grant = the_.writer.write(record);
+        if (!grant) return grant.error();
+        *response.add_container_responses() =
+            container_edits(*resource, units, the_.state.grants() / *grant, pod_files);
+        // The loop takes its work in order, so it has this before the kubelet's next call.
+        the_.loop.post([=, this, now = Clock::now()] { note_grant(*grant, record, units, now); });
     }
     return {};
 }
 
-void DevicePlugin::note_grant(const NewGrant& grant) {
-    parts_.tracker.add(grant.name, grant.record, Clock::now());
-    siblings_.note_allocated(grant.record.resource(), grant.units, Clock::now());
+void DevicePlugin::note_grant(const std::string& name, const pb::GrantRecord& record,
+                              const std::vector<Unit>& units, Clock::time_point made) {
+    the_.tracker.add(name, record, made);
+    siblings_.note_allocated(record.resource(), units, made);
     std::string devices;
-    for (const auto& [address, units] : count_by_device(grant.units)) {
+    for (const auto& [address, count] : count_by_device(units)) {
         devices += (devices.empty() ? "" : ",") + address;
     }
-    log::info("granted", {{"resource", grant.record.resource()},
-                          {"units", std::to_string(grant.units.size())},
+    log::info("granted", {{"resource", record.resource()},
+                          {"units", std::to_string(units.size())},
                           {"device", devices},
-                          {"grant", grant.name.substr(0, kLoggedNameLength)}});
+                          {"grant", name.substr(0, kLoggedNameLength)}});
 }
 
-void DevicePlugin::pre_start(const std::shared_ptr<PreStartCall>& call) {
-    // These need not be listed either: a grant is honoured after its pool has shrunk.
-    auto units = parse_units(call->request.devices_ids());
-    if (!units) return finish(call, kPreStart, units.error());
-    if (parts_.agent.trouble().code() == ENOSYS)
-        return finish(call, kPreStart, parts_.agent.trouble());
+grpc::Status DevicePlugin::PreStartContainer(Context* context,
+                                             const v1beta1::PreStartContainerRequest* request,
+                                             v1beta1::PreStartContainerResponse*) {
+    const std::string resource = resource_of(*context);
+    const Result<> outcome =
+        ++starts_under_way_ <= kMaxStartsUnderWay
+            ? pre_start(resource, request->devices_ids(), time_left(*context))
+            : fail(ETIME, kMaxStartsUnderWay, " containers are starting already")
+                  .with_fix("the kubelet will try again");
+    --starts_under_way_;
+    return answer(resource, "PreStartContainer", outcome);
+}
+
+Result<> DevicePlugin::pre_start(const std::string& resource, const Ids& ids,
+                                 Clock::duration time_left) {
     // Early enough that the pod's event has our reason, and not just the kubelet's timeout.
-    const auto deadline = Clock::now() + time_left(call->context) * 5 / 6;
-
-    call->waiting = parts_.pods.list([this, call, deadline,
-                                      units = std::move(*units)](const Owners* owners) {
-        call->waiting.reset();
-        if (owners != nullptr) parts_.tracker.note_owners(*owners);
-        const auto grants = parts_.tracker.start(call->resource, units, owners, Clock::now());
-        if (!grants) return finish(call, kPreStart, grants.error());
-        parts_.agent.tell_uses(parts_.tracker.uses());
-
-        Start start{.call = call, .deadline = deadline};
-        start.request.mutable_start()->mutable_grants()->Assign(grants->begin(), grants->end());
-        for (const Unit& unit : units) {
-            start.request.mutable_start()->add_units(unit_id(unit));
-        }
-        if (owners != nullptr) parts_.agent.tell_owners(*owners);
-        if (const Owner* owner = owners ? find_owner(*owners, call->resource, units) : nullptr) {
-            for (const auto& [resource, others] : owner->units) {
-                for (const Unit& unit : others) {
-                    start.request.mutable_start()->add_linked_units(unit_id(unit));
-                }
-            }
-            const pb::Container& name = owner->container;
-            start.container = name.namespace_() + "/" + name.pod() + "/" + name.name();
-        }
-        prepare_lease(std::move(start));
+    const auto deadline = Clock::now() + time_left * 5 / 6;
+    // These need not be listed either: a grant is honoured after its pool has shrunk.
+    const auto units = parse_units(ids);
+    if (!units) return units.error();
+    const auto owners = the_.pods.list();
+    const auto grants = on_loop(the_.loop, [&] {
+        if (owners) the_.tracker.note_owners(*owners);
+        return the_.tracker.start(resource, *units, owners.get(), Clock::now());
     });
+    if (!grants) return grants.error();
+    the_.reporter.wake();
+
+    const Result<> prepared = the_.agent.prepare_lease(*grants, deadline);
+    const Owner* owner = owners ? find_owner(*owners, resource, *units) : nullptr;
+    if (prepared || owner == nullptr) return prepared;
+    const pb::Container& name = owner->container;
+    return prepared.error().within(name.namespace_(), "/", name.pod(), "/", name.name());
 }
 
-// Until the deadline, it waits for an agent that is away, and asks again if the agent dies.
-void DevicePlugin::prepare_lease(Start start) {
-    const auto left = std::max<Clock::duration>(start.deadline - Clock::now(), kAgentRetryPause);
-    // The agent gives up first, because it knows what it was waiting for.
-    start.request.mutable_start()->set_timeout_ms(left * 9 / 10 / 1ms);
-    const auto on_reply = [this, start](const Result<pb::Reply>& reply) {
-        start.call->waiting.reset();
-        if (reply && reply->error() == 0) return finish(start.call, kPreStart, {});
-        if (!reply && Clock::now() + 2 * kAgentRetryPause < start.deadline) {
-            start.call->waiting =
-                parts_.loop.after(kAgentRetryPause, [this, start] { prepare_lease(start); });
-            return;
-        }
-        const Error error = reply ? error_of(*reply) : reply.error().with_code(ETIMEDOUT);
-        finish(start.call, kPreStart,
-               start.container.empty() ? error : error.within(start.container));
-    };
-    start.call->waiting = ask_agent(parts_.loop, state_, start.request, left, on_reply);
-}
-
-// On any thread.
-template <typename Call>
-void DevicePlugin::finish(const std::shared_ptr<Call>& call, const char* method,
-                          const Result<>& outcome) {
-    call->writer.Finish(call->response, to_status(outcome), then([call](bool) {}));
-    parts_.loop.post(
-        [this, resource = call->resource, method, outcome] { count(resource, method, outcome); });
-}
-
-void DevicePlugin::count(const std::string& resource, const char* method, const Result<>& outcome) {
-    const bool ok = static_cast<bool>(outcome);
-    ++calls_[{resource, method, ok}];
-    // A counter that starts at 1 shows no increase.
-    calls_.try_emplace({resource, method, !ok}, 0);
-    if (ok) return;
+// Counts the call, and logs a refusal.
+grpc::Status DevicePlugin::answer(const std::string& resource, const char* method,
+                                  const Result<>& outcome) {
+    calls_.count(resource, method, static_cast<bool>(outcome));
+    if (outcome) return grpc::Status::OK;
     log::warn(
         "call refused",
         {{"resource", resource}, {"method", method}, {"reason", outcome.error().message.view()}});
+    return {status_code(outcome.code()), outcome.error().within("verbshare").message.c_str()};
 }
 
 }  // namespace verbshare::plugin

@@ -1,92 +1,89 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 
 #include "plugin/agent_link.h"
 #include "plugin/allocation/grant_tracker.h"
 #include "plugin/allocation/grant_writer.h"
+#include "plugin/allocation/inventory.h"
 #include "plugin/allocation/sibling_guesser.h"
-#include "plugin/kubelet/list_stream.h"
+#include "plugin/kubelet/endpoint.h"
 #include "plugin/kubelet/pod_lister.h"
 #include "plugin/metrics/collectors.h"
 #include "proto/kubelet/device_plugin.grpc.pb.h"
 
 namespace verbshare::plugin {
 
-// The kubelet's calls. Allocate holds up every admission on the node, so it is answered on gRPC's
-// thread, from the inventory and the grant writer alone. All else happens on the loop.
-class DevicePlugin {
+// The kubelet's calls, each on one of gRPC's threads. One server has every resource for the life of
+// the process, so a kubelet's restart costs only new sockets.
+//
+// gRPC's callback API would need fewer threads, but they sleep by the wall clock when idle.
+class DevicePlugin final : public v1beta1::DevicePlugin::Service {
 public:
     struct Parts {
         EventLoop& loop;
-        Rpc& rpc;
+        const StateDir& state;
         GrantWriter& writer;
-        GrantTracker& tracker;
         PodLister& pods;
         AgentLink& agent;
-    };
-    struct Events {
-        // Takes a ListAndWatch call.
-        std::function<Result<>(const std::shared_ptr<ListStream>&)> watched;
-        // Allocate has used a draft, or found that it cannot write.
-        std::function<void()> allocated;
+        Repeater& reporter;  // tells the agent what the tracker knows
+        // These are the loop's.
+        GrantTracker& tracker;
+        const Endpoints& endpoints;
+        std::function<void()> allocated;  // has used a draft, or found that it cannot write
     };
 
-    DevicePlugin(StateDir state, Parts parts, Events events)
-        : state_(std::move(state)), parts_(parts), events_(std::move(events)) {}
+    explicit DevicePlugin(Parts parts) : the_(std::move(parts)) {}
 
     Result<> start();
+    // Answers the calls that arrive on a non-blocking connection, as calls for `resource`.
+    void adopt(Fd connection, const std::string& resource);
 
-    // On any thread. Null until the first is set.
-    std::shared_ptr<const pb::Inventory> inventory() const;
+    // Before the first connection. If it says that the node is broken, every unit is Unhealthy.
     void set_inventory(pb::Inventory inventory);
-
-    const std::map<CallKind, uint64_t>& calls() const { return calls_; }
+    const CallCounter& calls() const { return calls_; }
 
 private:
-    using Service =
-        v1beta1::DevicePlugin::WithRawMethod_ListAndWatch<v1beta1::DevicePlugin::AsyncService>;
-    using OptionsCall = UnaryCall<v1beta1::Empty, v1beta1::DevicePluginOptions>;
-    using PreferCall =
-        UnaryCall<v1beta1::PreferredAllocationRequest, v1beta1::PreferredAllocationResponse>;
-    using AllocateCall = UnaryCall<v1beta1::AllocateRequest, v1beta1::AllocateResponse>;
-    using PreStartCall =
-        UnaryCall<v1beta1::PreStartContainerRequest, v1beta1::PreStartContainerResponse>;
-    struct NewGrant {
-        std::vector<Unit> units;
-        std::string name;  // empty unless it was written
-        pb::GrantRecord record;
-    };
-    struct Start {
-        std::shared_ptr<PreStartCall> call;
-        pb::Request request;
-        std::string container;  // empty if it is not known
-        Clock::time_point deadline;
-    };
+    using Context = grpc::ServerContext;
+    using Inventory = std::shared_ptr<const pb::Inventory>;
+    using ListWriter = grpc::ServerWriter<v1beta1::ListAndWatchResponse>;
 
-    void list_and_watch(const std::shared_ptr<ListStream>& stream);
-    void prefer(const std::shared_ptr<PreferCall>& call);
-    Result<> choose(PreferCall& call, const Owners* owners, Clock::time_point asked);
-    void allocate(const std::shared_ptr<AllocateCall>& call);
-    Result<> write_grants(AllocateCall& call, std::vector<NewGrant>& grants);
-    void note_grant(const NewGrant& grant);
-    void pre_start(const std::shared_ptr<PreStartCall>& call);
-    void prepare_lease(Start start);
-    template <typename Call>
-    void finish(const std::shared_ptr<Call>& call, const char* method, const Result<>& outcome);
-    void count(const std::string& resource, const char* method, const Result<>& outcome);
+    grpc::Status GetDevicePluginOptions(Context* context, const v1beta1::Empty*,
+                                        v1beta1::DevicePluginOptions* response) override;
+    grpc::Status ListAndWatch(Context* context, const v1beta1::Empty*, ListWriter* writer) override;
+    grpc::Status GetPreferredAllocation(Context* context,
+                                        const v1beta1::PreferredAllocationRequest* request,
+                                        v1beta1::PreferredAllocationResponse* response) override;
+    grpc::Status Allocate(Context* context, const v1beta1::AllocateRequest* request,
+                          v1beta1::AllocateResponse* response) override;
+    grpc::Status PreStartContainer(Context* context,
+                                   const v1beta1::PreStartContainerRequest* request,
+                                   v1beta1::PreStartContainerResponse*) override;
 
-    const StateDir state_;
-    const Parts parts_;
-    const Events events_;
-    Service service_;
+    Result<> prefer(const std::string& name, const v1beta1::PreferredAllocationRequest& request,
+                    v1beta1::PreferredAllocationResponse& response);
+    Result<> allocate(const std::string& name, const v1beta1::AllocateRequest& request,
+                      v1beta1::AllocateResponse& response);
+    void note_grant(const std::string& name, const pb::GrantRecord& record,
+                    const std::vector<Unit>& units, Clock::time_point made);
+    Result<> pre_start(const std::string& resource, const Ids& ids, Clock::duration time_left);
+    // It waits for one that is not `known`, but only for a second.
+    Inventory inventory(const Inventory& known = nullptr);
+    std::string resource_of(const Context& context);
+    grpc::Status answer(const std::string& resource, const char* method, const Result<>& outcome);
 
-    mutable std::mutex inventory_mutex_;
-    std::shared_ptr<const pb::Inventory> inventory_;
+    const Parts the_;
+    std::unique_ptr<grpc::Server> server_;
+    std::atomic<int> starts_under_way_ = 0;
+    CallCounter calls_;
+    SiblingGuesser siblings_;  // the loop's
 
-    SiblingGuesser siblings_;
-    std::map<CallKind, uint64_t> calls_;
+    std::mutex mutex_;  // for those below
+    std::condition_variable inventory_changed_;
+    Inventory inventory_;
+    std::map<std::string, std::string> resources_;  // by peer
 };
 
 }  // namespace verbshare::plugin

@@ -4,7 +4,9 @@
 
 #include "base/host/log.h"
 #include "base/unix_socket.h"
+#include "plugin/kubelet/client.h"
 #include "plugin/same_file.h"
+#include "plugin/threads.h"
 #include "proto/kubelet/device_plugin.grpc.pb.h"
 
 namespace verbshare::plugin {
@@ -34,13 +36,11 @@ v1beta1::DevicePluginOptions plugin_options() {
     return options;
 }
 
-Endpoint::Endpoint(EventLoop& loop, Rpc& rpc, const Path& directory, std::string resource,
-                   std::function<void()> changed)
+Endpoint::Endpoint(EventLoop& loop, const Path& directory, std::string resource, Events events)
     : loop_(loop),
-      rpc_(rpc),
       resource_(std::move(resource)),
       socket_path_(directory / socket_name(resource_)),
-      changed_(std::move(changed)) {}
+      events_(std::move(events)) {}
 
 Endpoint::~Endpoint() {
     // Unless it is a later plugin's.
@@ -51,8 +51,8 @@ void Endpoint::register_now() {
     backoff_.reset();
     // A kubelet removes every socket as it starts, so these streams are not the new one's.
     if (registered() && !is_same_file(socket_file_, socket_path_)) {
-        end_streams();
-        changed_();
+        streams_.clear();
+        events_.registration_changed();
     }
     try_register();
 }
@@ -74,11 +74,17 @@ void Endpoint::try_register() {
     request.set_endpoint(socket_path_.filename());
     request.set_resource_name(resource_);
     *request.mutable_options() = plugin_options();
+    const Result<> started = start_thread([&loop = loop_, weak = weak_from_this(), request,
+                                           connection = std::make_shared<Fd>(std::move(*kubelet))] {
+        const auto answer =
+            call_kubelet(std::move(*connection), &v1beta1::Registration::Stub::Register, request,
+                         kRegisterTimeout);
+        on_loop(loop, [&] {
+            if (const auto self = weak.lock()) self->on_answer(answer);
+        });
+    });
+    if (!started) return retry(started.error());
     registering_ = true;
-    rpc_.call(std::move(*kubelet), &v1beta1::Registration::Stub::AsyncRegister, request,
-              kRegisterTimeout, [weak = weak_from_this()](const Result<v1beta1::Empty>& answer) {
-                  if (const auto self = weak.lock()) self->on_answer(answer);
-              });
 }
 
 void Endpoint::on_answer(const Result<v1beta1::Empty>& answer) {
@@ -120,7 +126,7 @@ Result<> Endpoint::listen() {
 void Endpoint::accept_connection() {
     Fd connection(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (connection) {
-        rpc_.adopt(std::move(connection), resource_);
+        events_.accepted(std::move(connection));
     } else if (errno != EAGAIN && errno != ECONNABORTED) {
         // Watching on would spin. The registration fails, and the next one listens again.
         accepting_.reset();
@@ -128,47 +134,24 @@ void Endpoint::accept_connection() {
     }
 }
 
-void Endpoint::add_stream(const std::shared_ptr<ListStream>& stream) {
-    if (stream->over()) return;
-    stream->send(list_);
-    streams_.insert(stream);
-    stream->when_over = [weak = weak_from_this(), ended = std::weak_ptr(stream)] {
-        if (const auto self = weak.lock()) self->remove_stream(ended.lock());
-    };
-    if (streams_.size() > 1) return;
+Endpoint::Stream Endpoint::add_stream() {
+    Stream stream = *streams_.insert(std::make_shared<char>()).first;
+    if (streams_.size() > 1) return stream;
     retry_.reset();
     watched_since_ = Clock::now();
     trouble_logged_ = false;
     log::info("registered", {{"resource", resource_}, {"socket", socket_path_.native()}});
-    changed_();
+    events_.registration_changed();
+    return stream;
 }
 
-void Endpoint::remove_stream(const std::shared_ptr<ListStream>& stream) {
-    if (streams_.erase(stream) == 0 || registered()) return;
+void Endpoint::remove_stream(const Stream& stream) {
+    if (streams_.erase(stream.lock()) == 0 || registered()) return;
     log::info("kubelet stopped watching", {{"resource", resource_}});
     // Not for a kubelet that drops every stream at once.
     if (Clock::now() - watched_since_ > kWatchTimeout) backoff_.reset();
     retry(fail(ECONNRESET, "the kubelet stopped watching"));
-    changed_();
-}
-
-void Endpoint::set_list(std::string list) {
-    if (list == list_) return;
-    list_ = std::move(list);
-    for (const auto& stream : streams_) {
-        stream->send(list_);
-    }
-}
-
-void Endpoint::withdraw() {
-    set_list({});
-    end_streams();
-}
-
-void Endpoint::end_streams() {
-    for (const auto& stream : std::exchange(streams_, {})) {
-        stream->end();
-    }
+    events_.registration_changed();
 }
 
 }  // namespace verbshare::plugin

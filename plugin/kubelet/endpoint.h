@@ -1,12 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
 
+#include "base/fd.h"
 #include "base/host/files.h"
-#include "plugin/kubelet/list_stream.h"
 #include "plugin/pacing.h"
 #include "proto/kubelet/device_plugin.pb.h"
 
@@ -17,13 +18,18 @@ inline constexpr const char* kKubeletSocket = "kubelet.sock";
 
 v1beta1::DevicePluginOptions plugin_options();
 
-// One resource's socket, its registration and its ListAndWatch streams. It registers whenever no
-// kubelet is watching. Destroying it removes the socket.
+// One resource's socket and its registration. It registers whenever no kubelet is watching.
+// Destroying it removes the socket.
 class Endpoint : public std::enable_shared_from_this<Endpoint> {
 public:
-    // `changed` is called when registered() has changed.
-    Endpoint(EventLoop& loop, Rpc& rpc, const Path& directory, std::string resource,
-             std::function<void()> changed);
+    // Stands for one ListAndWatch call, which must end once this has expired.
+    using Stream = std::weak_ptr<void>;
+    struct Events {
+        std::function<void(Fd connection)> accepted;
+        std::function<void()> registration_changed;
+    };
+
+    Endpoint(EventLoop& loop, const Path& directory, std::string resource, Events events);
     Endpoint(const Endpoint&) = delete;
     ~Endpoint();
 
@@ -33,11 +39,8 @@ public:
     // Why it is not.
     const std::string& trouble() const { return trouble_; }
 
-    void add_stream(const std::shared_ptr<ListStream>& stream);
-    // A serialized ListAndWatchResponse. The kubelet is sent it only if it differs from the last.
-    void set_list(std::string list);
-    // Tells the kubelet that the resource has no units any more.
-    void withdraw();
+    Stream add_stream();
+    void remove_stream(const Stream& stream);
 
 private:
     void try_register();
@@ -45,20 +48,16 @@ private:
     void retry(const Error& cause);
     Result<> listen();
     void accept_connection();
-    void remove_stream(const std::shared_ptr<ListStream>& stream);
-    void end_streams();
 
     EventLoop& loop_;
-    Rpc& rpc_;
     const std::string resource_;
     const Path socket_path_;
-    std::function<void()> changed_;
+    const Events events_;
 
     Fd listener_;
     Fd socket_file_;
     EventLoop::Subscription accepting_;
-    std::set<std::shared_ptr<ListStream>> streams_;
-    std::string list_;
+    std::set<std::shared_ptr<void>> streams_;
     bool registering_ = false;
     std::string trouble_ = "the kubelet has not answered yet";
     bool trouble_logged_ = false;
@@ -66,5 +65,7 @@ private:
     Backoff backoff_;
     EventLoop::Subscription retry_;
 };
+
+using Endpoints = std::map<std::string, std::shared_ptr<Endpoint>>;  // by resource
 
 }  // namespace verbshare::plugin

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/host/log.h"
 #include "plugin/allocation/inventory.h"
 #include "wire/protocol.h"
 
@@ -45,30 +46,30 @@ std::map<std::string, std::vector<Unit>> units_of(const v1::ContainerResources& 
 
 }  // namespace
 
-Listing list_units(const pb::Resource& resource, bool all_unhealthy) {
-    Listing listing;
+v1beta1::ListAndWatchResponse list_units(const pb::Inventory& inventory, const std::string& name) {
+    v1beta1::ListAndWatchResponse list;
+    const pb::Resource* resource = find_resource(inventory, name);
+    if (resource == nullptr) return list;
     size_t size_if_unhealthy = 0;
-    for (const pb::Offer& offer : resource.offers()) {
-        // Lists of one device each, end to end, are the list of them all.
-        v1beta1::ListAndWatchResponse one;
-        v1beta1::Device& device = *one.add_devices();
+    for (const pb::Offer& offer : resource->offers()) {
+        v1beta1::Device device;
         if (offer.numa_node() >= 0)
             device.mutable_topology()->add_nodes()->set_id(offer.numa_node());
         for (uint32_t index = 0; index < offer.units(); ++index) {
-            device.set_id(unit_id(offer.address(), resource.kind(), index));
+            device.set_id(unit_id(offer.address(), resource->kind(), index));
             device.set_health("Unhealthy");
-            size_if_unhealthy += one.ByteSizeLong();
+            size_if_unhealthy += device.ByteSizeLong() + 2;  // with its tag and length
             if (size_if_unhealthy > kMaxListSize) {
-                listing.left_out += offer.units() - index;
-                break;
+                log::error("list cut to the kubelet's 4 MiB; lower the pool's units, or split it",
+                           {{"resource", name}, {"listed", std::to_string(list.devices_size())}});
+                return list;
             }
-            if (!all_unhealthy && !std::ranges::binary_search(offer.unhealthy(), index)) {
+            if (inventory.broken().empty() && !std::ranges::binary_search(offer.unhealthy(), index))
                 device.set_health("Healthy");
-            }
-            one.AppendToString(&listing.bytes);
+            *list.add_devices() = device;
         }
     }
-    return listing;
+    return list;
 }
 
 v1beta1::ContainerAllocateResponse container_edits(const pb::Resource& resource,

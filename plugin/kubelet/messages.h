@@ -14,13 +14,9 @@ namespace verbshare::plugin {
 // The kubelet drops the stream of a plugin that sends a larger message.
 inline constexpr size_t kMaxListSize = 4 << 20;
 
-struct Listing {
-    std::string bytes;    // a v1beta1::ListAndWatchResponse, which is far larger as objects
-    size_t left_out = 0;  // units that would have made it too large
-};
-
-// Which units are listed does not depend on their health.
-Listing list_units(const pb::Resource& resource, bool all_unhealthy);
+// Empty if the inventory has no such resource. Which units are listed does not depend on their
+// health.
+v1beta1::ListAndWatchResponse list_units(const pb::Inventory& inventory, const std::string& name);
 
 // What a container gets with the grant of these listed units.
 v1beta1::ContainerAllocateResponse container_edits(const pb::Resource& resource,

@@ -1,32 +1,30 @@
 #pragma once
 
+#include <memory>
+#include <mutex>
+
 #include "base/host/files.h"
 #include "plugin/allocation/owners.h"
-#include "plugin/kubelet/rpc.h"
 #include "plugin/pacing.h"
-#include "proto/kubelet/pod_resources.pb.h"
 
 namespace verbshare::plugin {
 
-// Asks the kubelet's PodResources who has which units.
+// Asks the kubelet's PodResources who has which units. Any thread but the loop's may use it.
 class PodLister {
 public:
-    PodLister(EventLoop& loop, Rpc& rpc, Path socket);
+    explicit PodLister(Path socket) : socket_(std::move(socket)) {}
 
-    // `receiver` gets null if PodResources was absent, slow or refused. Containers start without
-    // it.
-    [[nodiscard]] EventLoop::Subscription list(std::function<void(const Owners*)> receiver) {
-        return lists_.ask(std::move(receiver));
-    }
+    // Null if PodResources was absent, slow or refused. Containers start without it. Callers that
+    // wait together share a list, but never one that was asked for before they came.
+    std::shared_ptr<const Owners> list();
 
 private:
-    void fetch();
-    void on_answer(const Result<v1::ListPodResourcesResponse>& answer, Clock::time_point asked);
-
-    Rpc& rpc_;
     const Path socket_;
-    PacedFetch<const Owners*> lists_;
-    bool failing_ = false;
+    std::mutex mutex_;
+    // Half of the kubelet's limit of 100 a second, which all its clients share.
+    RateLimit rate_{std::chrono::milliseconds(20)};
+    Clock::time_point last_asked_;
+    std::shared_ptr<const Owners> last_ = std::make_shared<Owners>();
 };
 
 }  // namespace verbshare::plugin

@@ -1,6 +1,5 @@
 #include "plugin/metrics/collectors.h"
 
-#include <prometheus/counter.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
@@ -26,19 +25,6 @@ auto& counters(Registry& out, const std::string& name, const char* help) {
 Labels with(Labels labels, const char* name, const std::string& value) {
     labels[name] = value;
     return labels;
-}
-
-void collect_kubelet(Registry& out, const PluginReport& plugin) {
-    auto& registered =
-        gauges(out, "kubelet_registered", "Whether the kubelet is watching the resource.");
-    for (const auto& [resource, trouble] : plugin.trouble) {
-        registered.Add({{"resource", resource}}).Set(trouble.empty() ? 1 : 0);
-    }
-    auto& calls = counters(out, "kubelet_calls_total", "Calls from the kubelet.");
-    for (const auto& [kind, count] : plugin.calls) {
-        const Labels call{{"resource", kind.resource}, {"method", kind.method}};
-        calls.Add(with(call, "result", kind.ok ? "ok" : "error")).Increment(count);
-    }
 }
 
 void collect_devices(Registry& out, const pb::Status& status, bool all_unhealthy) {
@@ -130,6 +116,13 @@ void collect_opens(Registry& out, const pb::OpenStatistics& opens) {
 
 }  // namespace
 
+void CallCounter::count(const std::string& resource, const std::string& method, bool ok) {
+    const Labels call{{"resource", resource}, {"method", method}};
+    // Both series are made, since one that starts at 1 shows no increase.
+    Add(with(call, "result", "ok")).Increment(ok ? 1 : 0);
+    Add(with(call, "result", "error")).Increment(ok ? 0 : 1);
+}
+
 std::string render_metrics(const PluginReport& plugin, const pb::Status* agent,
                            int64_t now_unix_seconds) {
     Registry out;
@@ -140,20 +133,26 @@ std::string render_metrics(const PluginReport& plugin, const pb::Status* agent,
     gauges(out, "node_broken", "Whether every unit is Unhealthy because no container could start.")
         .Add({})
         .Set(plugin.broken.empty() ? 0 : 1);
-    collect_kubelet(out, plugin);
+    auto& registered =
+        gauges(out, "kubelet_registered", "Whether the kubelet is watching the resource.");
+    for (const auto& [resource, trouble] : plugin.trouble) {
+        registered.Add({{"resource", resource}}).Set(trouble.empty() ? 1 : 0);
+    }
     if (agent != nullptr) {
         collect_devices(out, *agent, !plugin.broken.empty());
         collect_leases(out, *agent, now_unix_seconds);
         collect_containers(out, *agent);
         collect_opens(out, agent->opens());
     }
-    return prometheus::TextSerializer().Serialize(out.Collect());
+    const prometheus::TextSerializer text;
+    return text.Serialize(out.Collect()) + text.Serialize(plugin.calls);
 }
 
 Result<> check_ready(const PluginReport& plugin, const Result<pb::Reply>& status) {
     if (!plugin.broken.empty()) return fail(EIO, plugin.broken);
     if (!status) return status.error();
     if (!status->status().ready()) return fail(EAGAIN, "the agent is still trying its devices");
+    if (!plugin.agent_there) return plugin.agent_there;
     for (const auto& [resource, trouble] : plugin.trouble) {
         if (!trouble.empty()) return fail(ENOTCONN, resource, " is not registered: ", trouble);
     }

@@ -11,41 +11,11 @@
 namespace verbshare::plugin {
 namespace {
 
-Result<Fd> listen_tcp(const HostAndPort& address) {
-    const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-    addrinfo* found = nullptr;
-    if (const int error = getaddrinfo(address.host.c_str(), address.port.c_str(), &hints, &found)) {
-        return fail(EINVAL, gai_strerror(error));
-    }
-    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owned(found, freeaddrinfo);
-    Fd fd(socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    if (!fd) return fail(errno, describe_errno(errno));
-    const int on = 1;
-    const int off = 0;
-    setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    if (found->ai_family == AF_INET6) {
-        setsockopt(fd.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
-    }
-    if (bind(fd.get(), found->ai_addr, found->ai_addrlen) != 0 || listen(fd.get(), 128) != 0) {
-        return fail(errno, describe_errno(errno));
-    }
-    return fd;
-}
-
-Result<Fd> listen_anywhere(const std::string& port) {
-    auto both = listen_tcp({"::", port});
-    if (both || both.code() == EADDRINUSE) return both;
-    return listen_tcp({"0.0.0.0", port});
-}
-
-HostAndPort describe(const sockaddr* address) {
+std::string host_of(const sockaddr* address) {
     std::array<char, NI_MAXHOST> host{};
-    std::array<char, NI_MAXSERV> port{};
-    getnameinfo(address, address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6),
-                host.data(), host.size(), port.data(), port.size(),
-                NI_NUMERICHOST | NI_NUMERICSERV);
-    return {address->sa_family == AF_INET ? host.data() : "[" + std::string(host.data()) + "]",
-            port.data()};
+    getnameinfo(address, sizeof(sockaddr_in6), host.data(), host.size(), nullptr, 0,
+                NI_NUMERICHOST);
+    return host.data();
 }
 
 MHD_Result send_page(MHD_Connection* connection, const HttpResponse& page) {
@@ -83,27 +53,40 @@ Result<HostAndPort> parse_address(std::string_view address) {
 Result<std::string> HttpServer::listen(const std::string& address) {
     const auto parsed = parse_address(address);
     if (!parsed) return parsed.error();
-    auto listener = parsed->host.empty() ? listen_anywhere(parsed->port) : listen_tcp(*parsed);
-    if (!listener) return listener.error().within("cannot listen at ", address);
-    sockaddr_storage bound{};
-    socklen_t size = sizeof bound;
-    getsockname(listener->get(), reinterpret_cast<sockaddr*>(&bound), &size);
-
-    // Its own limit on connections leaves room for those that are dropped but not yet closed.
-    daemon_ = MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, nullptr, nullptr,
-                               on_request, this,                                     //
-                               MHD_OPTION_LISTEN_SOCKET, listener->release(),        //
-                               MHD_OPTION_NOTIFY_CONNECTION, on_connection, this,    //
-                               MHD_OPTION_CONNECTION_LIMIT, 2 * kMaxClients,         //
-                               MHD_OPTION_CONNECTION_MEMORY_LIMIT, kMaxRequestSize,  //
-                               MHD_OPTION_END);
-    if (daemon_ == nullptr) return fail_errno("cannot serve HTTP");
+    Result<> started = start({parsed->host.empty() ? "::" : parsed->host, parsed->port});
+    // A node may have no IPv6.
+    if (!started && parsed->host.empty()) started = start({"0.0.0.0", parsed->port});
+    if (!started) return started.error().within("cannot listen at ", address);
     auto watch = loop_.when_readable(
         MHD_get_daemon_info(daemon_, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, [this] { run(); });
     if (!watch) return watch.error();
     watch_ = *watch;
-    const auto [host, port] = describe(reinterpret_cast<sockaddr*>(&bound));
-    return host + ":" + port;
+    return address.substr(0, address.rfind(':') + 1) +
+           std::to_string(MHD_get_daemon_info(daemon_, MHD_DAEMON_INFO_BIND_PORT)->port);
+}
+
+Result<> HttpServer::start(const HostAndPort& address) {
+    const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    if (const int error = getaddrinfo(address.host.c_str(), address.port.c_str(), &hints, &found))
+        return fail(EINVAL, gai_strerror(error));
+    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owned(found, freeaddrinfo);
+    const unsigned family = found->ai_family == AF_INET6 ? MHD_USE_DUAL_STACK : MHD_NO_FLAG;
+    // Its own limit on connections leaves room for those that are dropped but not yet closed.
+    daemon_ = MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | family, 0, nullptr,
+                               nullptr, on_request, this,                            //
+                               MHD_OPTION_SOCK_ADDR, found->ai_addr,                 //
+                               MHD_OPTION_NOTIFY_CONNECTION, on_connection, this,    //
+                               MHD_OPTION_CONNECTION_LIMIT, 2 * kMaxClients,         //
+                               MHD_OPTION_CONNECTION_MEMORY_LIMIT, kMaxRequestSize,  //
+                               MHD_OPTION_END);
+    return daemon_ != nullptr ? Result<>() : fail(errno, describe_errno(errno));
+}
+
+void HttpServer::resume() {
+    for (Client& client : clients_) {
+        stop_waiting(client);
+    }
 }
 
 void HttpServer::run() {
@@ -123,8 +106,7 @@ void HttpServer::on_connection(void* server, MHD_Connection* connection, void**,
     }
     self.evict_if_full();
     const auto* peer = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS);
-    Client& client =
-        self.clients_.emplace_back(Client{connection, describe(peer->client_addr).host});
+    Client& client = self.clients_.emplace_back(Client{connection, host_of(peer->client_addr)});
     // The library's own timeout starts again with each byte.
     client.timeout = self.loop_.after(kClientTimeout, [&self, &client] { self.drop(client); });
 }
@@ -139,13 +121,10 @@ MHD_Result HttpServer::on_request(void* server, MHD_Connection* connection, cons
         return send_page(connection, kWrongMethod);
     }
     // This is called again once the connection is resumed.
-    if (!client->response) {
-        client->waiting = self.handler_(path, [&self, client](const auto& response) {
-            client->response = response;
-            self.stop_waiting(*client);
-        });
-    }
-    if (client->response) return send_page(connection, *client->response);
+    if (!client->asked) client->asked = Clock::now();
+    client->page = self.handler_(path, *client->asked);
+    if (client->page) return send_page(connection, *client->page);
+    client->waiting = true;
     MHD_suspend_connection(connection);
     return MHD_YES;
 }
@@ -166,9 +145,9 @@ void HttpServer::evict_if_full() {
 }
 
 void HttpServer::stop_waiting(Client& client) {
-    if (!std::exchange(client.waiting, nullptr)) return;
+    if (!std::exchange(client.waiting, false)) return;
     MHD_resume_connection(client.connection);
-    loop_.post([this] { run(); });
+    timer_ = loop_.after({}, [this] { run(); });
 }
 
 // The library sees the end of the stream, and closes the connection.

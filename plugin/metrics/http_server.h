@@ -5,6 +5,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/host/event_loop.h"
@@ -35,28 +36,31 @@ public:
     static constexpr auto kClientTimeout = std::chrono::seconds(10);
 
     // Shared, so that a flood of requests holds one copy of an answer.
-    using Respond = std::function<void(const std::shared_ptr<const HttpResponse>&)>;
-    // It responds at once, or later if the subscription is still there.
-    using Handler = std::function<EventLoop::Subscription(std::string_view path, const Respond&)>;
+    using Page = std::shared_ptr<const HttpResponse>;
+    // Null makes the client wait until resume(), when the handler is asked again.
+    using Handler = std::function<Page(std::string_view path, Clock::time_point first_asked)>;
 
     HttpServer(EventLoop& loop, Handler handler) : loop_(loop), handler_(std::move(handler)) {}
 
     // Returns the address, with the port that was chosen if 0 was asked for.
     Result<std::string> listen(const std::string& address);
+    void resume();
 
 private:
     struct Client {
         MHD_Connection* connection;
         std::string peer;
         EventLoop::Subscription timeout;  // null once it is dropped
-        EventLoop::Subscription waiting;  // its connection is suspended meanwhile
-        std::shared_ptr<const HttpResponse> response;
+        std::optional<Clock::time_point> asked;
+        bool waiting = false;  // its connection is suspended meanwhile
+        Page page;
     };
 
     static void on_connection(void* server, MHD_Connection* connection, void**,
                               MHD_ConnectionNotificationCode change);
     static MHD_Result on_request(void* server, MHD_Connection* connection, const char* path,
                                  const char* method, const char*, const char*, size_t*, void**);
+    Result<> start(const HostAndPort& address);
     void run();
     void evict_if_full();
     void stop_waiting(Client& client);

@@ -5,10 +5,6 @@
 namespace verbshare::plugin {
 namespace {
 
-// However many clients ask for a page, the agent is asked for its status no more often than this.
-constexpr auto kStatusInterval = std::chrono::milliseconds(250);
-constexpr auto kStatusTimeout = std::chrono::seconds(3);
-
 HttpResponse metrics_page(const PluginReport& plugin, const Result<pb::Reply>& reply) {
     const pb::Status* agent = reply && reply->has_status() ? &reply->status() : nullptr;
     return {.body = render_metrics(plugin, agent, time(nullptr)),
@@ -25,31 +21,36 @@ HttpResponse readiness_page(const PluginReport& plugin, const Result<pb::Reply>&
 
 }  // namespace
 
-Pages::Pages(EventLoop& loop, StateDir state, std::function<PluginReport()> report)
-    : loop_(loop),
-      state_(std::move(state)),
-      report_(std::move(report)),
-      metrics_{metrics_page, {loop, kStatusInterval, [this] { refresh(metrics_); }}},
-      readiness_{readiness_page, {loop, kStatusInterval, [this] { refresh(readiness_); }}} {}
-
-EventLoop::Subscription Pages::get(std::string_view path, const HttpServer::Respond& respond) {
-    if (path == "/metrics") return metrics_.clients.ask(respond);
-    if (path == "/readyz") return readiness_.clients.ask(respond);
-    respond(std::make_shared<HttpResponse>(
-        path == "/healthz"
-            ? HttpResponse{200, "ok: the plugin's loop is running\n"}
-            : HttpResponse{404, "no such page; there are /metrics, /healthz and /readyz\n"}));
-    return nullptr;
+Result<std::string> Pages::serve(const std::string& address) {
+    const Result<> started = snapshots_.start([this](bool wanted) {
+        if (wanted) take_snapshot();
+        return std::chrono::hours(24);
+    });
+    return started ? http_.listen(address) : started.error();
 }
 
-void Pages::refresh(StatusPage& page) {
-    pb::Request request;
-    request.mutable_status();
-    page.asking =
-        ask_agent(loop_, state_, request, kStatusTimeout, [this, &page](const auto& reply) {
-            page.asking.reset();
-            page.clients.deliver(std::make_shared<HttpResponse>(page.render(report_(), reply)));
-        });
+HttpServer::Page Pages::get(std::string_view path, Clock::time_point asked) {
+    const auto page = [](const HttpResponse& made) { return std::make_shared<HttpResponse>(made); };
+    if (path == "/healthz") return page({200, "ok: the plugin's loop is running\n"});
+    if (path != "/metrics" && path != "/readyz")
+        return page({404, "no such page; there are /metrics, /healthz and /readyz\n"});
+    if (last_.asked < asked) {
+        snapshots_.wake();
+        return nullptr;
+    }
+    const auto render = path == "/metrics" ? metrics_page : readiness_page;
+    HttpServer::Page& kept = path == "/metrics" ? last_.metrics : last_.readiness;
+    if (!kept) kept = page(render(report_(), last_.status));
+    return kept;
+}
+
+void Pages::take_snapshot() {
+    rate_.wait_for_turn();
+    Snapshot snapshot{.asked = Clock::now(), .status = agent_.status()};
+    on_loop(loop_, [&] {
+        last_ = std::move(snapshot);
+        http_.resume();
+    });
 }
 
 }  // namespace verbshare::plugin

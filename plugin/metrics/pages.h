@@ -1,34 +1,39 @@
 #pragma once
 
-#include "plugin/agent_connection.h"
+#include "plugin/agent_link.h"
 #include "plugin/metrics/collectors.h"
 #include "plugin/metrics/http_server.h"
-#include "plugin/pacing.h"
 
 namespace verbshare::plugin {
 
 // /metrics, /healthz and /readyz. Asking for one changes nothing.
 class Pages {
 public:
-    Pages(EventLoop& loop, StateDir state, std::function<PluginReport()> report);
+    Pages(EventLoop& loop, const AgentLink& agent, std::function<PluginReport()> report)
+        : loop_(loop), agent_(agent), report_(std::move(report)) {}
 
-    EventLoop::Subscription get(std::string_view path, const HttpServer::Respond& respond);
+    // Returns the address, with the port that was chosen if 0 was asked for.
+    Result<std::string> serve(const std::string& address);
 
 private:
-    // One that is made from the agent's status.
-    struct StatusPage {
-        HttpResponse (*render)(const PluginReport&, const Result<pb::Reply>&);
-        PacedFetch<std::shared_ptr<const HttpResponse>> clients;
-        EventLoop::Subscription asking;
+    // The agent's status, and the pages that have been made from it.
+    struct Snapshot {
+        Clock::time_point asked;
+        Result<pb::Reply> status = pb::Reply();
+        HttpServer::Page metrics;
+        HttpServer::Page readiness;
     };
 
-    void refresh(StatusPage& page);
+    HttpServer::Page get(std::string_view path, Clock::time_point asked);
+    void take_snapshot();
 
     EventLoop& loop_;
-    const StateDir state_;
-    std::function<PluginReport()> report_;
-    StatusPage metrics_;
-    StatusPage readiness_;
+    const AgentLink& agent_;
+    const std::function<PluginReport()> report_;
+    HttpServer http_{loop_, std::bind_front(&Pages::get, this)};
+    Repeater snapshots_;
+    RateLimit rate_{std::chrono::milliseconds(250)};
+    Snapshot last_;
 };
 
 }  // namespace verbshare::plugin

@@ -32,8 +32,7 @@ std::vector<std::string> releases() {
 std::vector<std::string> listing_of(const pb::Inventory& inventory) {
     std::vector<std::string> lines;
     for (const pb::Resource& resource : inventory.resources()) {
-        v1beta1::ListAndWatchResponse list;
-        EXPECT_TRUE(list.ParseFromString(plugin::list_units(resource, false).bytes));
+        const auto list = plugin::list_units(inventory, resource.name());
         for (const v1beta1::Device& device : list.devices()) {
             lines.push_back(resource.name() + " " + device.id() + " " + device.health());
         }

@@ -74,10 +74,9 @@ void use_resource(const pb::Inventory& inventory, const pb::Resource& resource) 
             ids.Add(unit_id(offer.address(), resource.kind(), offer.units() - 1));
     }
     if (total <= 64) {
-        v1beta1::ListAndWatchResponse list;
-        require(list.ParseFromString(plugin::list_units(resource, false).bytes) &&
-                    std::cmp_equal(list.devices_size(), total),
-                "every unit is listed");
+        require(
+            std::cmp_equal(plugin::list_units(inventory, resource.name()).devices_size(), total),
+            "every unit is listed");
     }
     if (ids.empty()) return;
     const auto units = plugin::parse_listed_units(ids, resource);

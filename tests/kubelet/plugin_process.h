@@ -36,8 +36,8 @@ private:
 // A verbshare-plugin that has started.
 class PluginProcess : public Process, public MetricsClient {
 public:
-    explicit PluginProcess(const Command& command)
-        : Process(command), MetricsClient(static_cast<Process&>(*this)) {}
+    explicit PluginProcess(const Command& command, const Environment& environment = {})
+        : Process(command, environment), MetricsClient(static_cast<Process&>(*this)) {}
 };
 
 }  // namespace verbshare::test

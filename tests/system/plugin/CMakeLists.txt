@@ -1,6 +1,6 @@
 verbshare_test(plugin_system_tests LABEL system LIBRARIES test_kubelet
-               PROGRAMS stand-in-kubelet verbshare-agent verbshare-hello verbshare-plugin
-                        verbshare-sim)
+               PROGRAMS stand-in-kubelet system-faults verbshare-agent verbshare-hello
+                        verbshare-plugin verbshare-sim)
 target_sources(plugin_system_tests PRIVATE plugin_alone.cc)
 
 add_test(NAME system/Demo.ChecksEveryStep COMMAND ${PROJECT_SOURCE_DIR}/scripts/demo)

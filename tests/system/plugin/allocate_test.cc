@@ -130,7 +130,7 @@ TEST_F(Allocate, BadIdsGetAClearErrorAndNoGrant) {
 TEST_F(Allocate, MalformedAndOversizedMessagesAreRefused) {
     serve(inventory_of(1, 4, 0));
     for (const char* method : {"Allocate", "GetPreferredAllocation", "PreStartContainer"}) {
-        EXPECT_THAT(message_of(kubelet.call(kTd, method, "\x0a\xff\xff")), HasSubstr("parse"));
+        EXPECT_EQ(kubelet.call(kTd, method, "\x0a\xff\xff").code(), EIO) << method;
     }
     EXPECT_THAT(message_of(kubelet.call(kTd, "Allocate", std::string(9 << 20, '\0'))),
                 HasSubstr("larger than max"));

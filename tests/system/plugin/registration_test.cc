@@ -37,8 +37,8 @@ TEST_F(Registration, TwentyKubeletRestartsGainNoThreadsOrFds) {
         ASSERT_THAT(must(kubelet.await(kVar)).healthy(), SizeIs(4));
     }
     EXPECT_TRUE(eventually([&] { return count_in_proc(*plugin, "fd") <= fds; }));
-    // gRPC starts a spare timer thread when its first timer fires.
-    EXPECT_LE(count_in_proc(*plugin, "task"), threads + 1);
+    // gRPC keeps a spare thread for calls, and one for timers.
+    EXPECT_TRUE(eventually([&] { return count_in_proc(*plugin, "task") <= threads + 2; }));
     EXPECT_THAT(sockets(), SizeIs(2));
     must(pods.admit({"after", {{.limits = {{kTd, 2}, {kVar, 1}}}}}));
 }

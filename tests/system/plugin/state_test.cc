@@ -141,6 +141,40 @@ TEST_F(StateDirectory, ALaterPodsAllocateMarksAStartedGrantOverAcrossARestart) {
     EXPECT_THAT(list_directory(state().over()), SizeIs(1));
 }
 
+TEST_F(WithAgent, ADeadPortReachesTheKubeletWhileTheInventoryCannotBeSaved) {
+    boot({"--devices", "2"});
+    await_healthy(16);
+    // The agent writes it under this name first.
+    const Path obstacle = state().root / ".inventory.new";
+    scratch().write("state/.inventory.new/in-the-way", "");
+    sim().fault("mlx5_0", "port-down");
+    EXPECT_THAT(await_healthy(0).ids(), SizeIs(16));
+    EXPECT_THAT(plugin->get("/readyz").body, HasSubstr("make it writable"));
+    remove_tree(obstacle);
+    await_healthy(8);
+    EXPECT_EQ(plugin->get("/readyz").status, 200);
+}
+
+TEST_F(WithAgent, PodsStartWhateverACleanerRemovesUnderRunningOrStoppedDaemons) {
+    boot();
+    for (const bool running : {true, false}) {
+        for (const char* cleaner :
+             {"find . ! -type d -delete", "rm -rf grants; mkdir -p grants", "rm -rf ./*"}) {
+            SCOPED_TRACE(cleaner);
+            if (!running) plugin.reset();
+            if (!running) agent().stop();
+            run({"env", "-C", state().root, "sh", "-c", cleaner});
+            if (!running) start_agent();
+            if (!running) start_plugin();
+            await_healthy(8);
+            const Container container = admit("pod", 2, 1);
+            must(pods.start(container));
+            EXPECT_THAT(hello(container), HasSubstr("with 2 TD and 1 VAR units"));
+            pods.remove("pod");
+        }
+    }
+}
+
 TEST_F(WithAgent, AContainerRestartsAfterItsResourceHasLeftTheConfig) {
     boot();
     const Container container = admit("kv-0", 2, 1);

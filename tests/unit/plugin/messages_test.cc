@@ -15,39 +15,38 @@ Message from_text(const std::string& text) {
     return message;
 }
 
-v1beta1::ListAndWatchResponse list_of(const Listing& listing) {
-    v1beta1::ListAndWatchResponse list;
-    EXPECT_TRUE(list.ParseFromString(listing.bytes));
-    return list;
-}
-
 TEST(Listing, AListHasEachUnitsHealthAndNumaNode) {
-    const auto resource = from_text<pb::Resource>(R"(
+    auto inventory = from_text<pb::Inventory>(R"(resources { name: "rdma/a"
         offers { address: "a" units: 2 unhealthy: 1 numa_node: 0 }
-        offers { address: "b" units: 1 numa_node: -1 })");
-    EXPECT_EQ(list_of(list_units(resource, false)).ShortDebugString(),
+        offers { address: "b" units: 1 numa_node: -1 } })");
+    EXPECT_EQ(list_units(inventory, "rdma/a").ShortDebugString(),
               R"(devices { ID: "a-td-0" health: "Healthy" topology { nodes { } } } )"
               R"(devices { ID: "a-td-1" health: "Unhealthy" topology { nodes { } } } )"
               R"(devices { ID: "b-td-0" health: "Healthy" })");
-    const v1beta1::ListAndWatchResponse without_agent = list_of(list_units(resource, true));
-    for (const v1beta1::Device& device : without_agent.devices()) {
+    EXPECT_EQ(list_units(inventory, "rdma/gone").devices_size(), 0);
+    inventory.set_broken("the disk is full");
+    const auto broken = list_units(inventory, "rdma/a");
+    EXPECT_EQ(broken.devices_size(), 3);
+    for (const v1beta1::Device& device : broken.devices()) {
         EXPECT_EQ(device.health(), "Unhealthy");
     }
 }
 
 TEST(Listing, ACutListFitsAndHasTheSameUnitsWhateverTheirHealth) {
-    pb::Resource resource;
+    pb::Inventory inventory;
+    pb::Resource& resource = *inventory.add_resources();
+    resource.set_name("rdma/a");
     for (const char last : {'a', 'b', 'c', 'd', 'e'}) {
         pb::Offer& offer = *resource.add_offers();
         offer.set_address(std::string(50, 'x') + last);
         offer.set_units(kMaxUnitsPerDevice);
     }
-    const Listing healthy = list_units(resource, false);
-    const Listing unhealthy = list_units(resource, true);
-    EXPECT_LE(unhealthy.bytes.size(), kMaxListSize);
-    EXPECT_GT(unhealthy.bytes.size(), kMaxListSize - 100);
-    EXPECT_EQ(healthy.left_out, unhealthy.left_out);
-    EXPECT_EQ(list_of(healthy).devices_size() + healthy.left_out, 5 * kMaxUnitsPerDevice);
+    const auto healthy = list_units(inventory, "rdma/a");
+    inventory.set_broken("the disk is full");
+    const auto unhealthy = list_units(inventory, "rdma/a");
+    EXPECT_LE(unhealthy.ByteSizeLong(), kMaxListSize);
+    EXPECT_GT(unhealthy.ByteSizeLong(), kMaxListSize - 100);
+    EXPECT_EQ(healthy.devices_size(), unhealthy.devices_size());
 }
 
 TEST(Inventory, UnsafeNamesAndUnknownKindsAreRefused) {

@@ -3,14 +3,12 @@
 
 #include "plugin/metrics/collectors.h"
 #include "plugin/metrics/http_server.h"
-#include "plugin/pacing.h"
 #include "tests/support/checks.h"
 #include "tests/support/process.h"
 
 namespace verbshare::plugin {
 namespace {
 
-using namespace std::chrono_literals;
 using test::must;
 using testing::HasSubstr;
 using testing::Not;
@@ -36,8 +34,10 @@ std::string troubled_node(const std::string& broken = "") {
         opens { bounds_seconds: [0.005, 10]
                 series { result: "ok" count: 3 sum_seconds: 4 cumulative_counts: [1, 2] } })",
                                                               &status));
+    CallCounter calls;
+    calls.count("rdma/p-td", "Allocate", true);
     return render_metrics({.trouble = {{"rdma/p-td", ""}, {"rdma/p-var", "refused"}},
-                           .calls = {{{"rdma/p-td", "Allocate", true}, 4}},
+                           .calls = calls.Collect(),
                            .broken = broken},
                           &status, 1000);
 }
@@ -73,7 +73,8 @@ TEST(Metrics, EachSaysWhatTheStatusSays) {
             R"(open_duration_seconds_sum{result="ok"} 4)",
             R"(kubelet_registered{resource="rdma/p-td"} 1)",
             R"(kubelet_registered{resource="rdma/p-var"} 0)",
-            R"(kubelet_calls_total{method="Allocate",resource="rdma/p-td",result="ok"} 4)",
+            R"(kubelet_calls_total{method="Allocate",resource="rdma/p-td",result="ok"} 1)",
+            R"(kubelet_calls_total{method="Allocate",resource="rdma/p-td",result="error"} 0)",
         }) {
         EXPECT_THAT(page, HasSubstr("\nverbshare_" + series + "\n"));
     }
@@ -113,6 +114,7 @@ TEST(Readiness, NeedsAReadyAgentAndEveryResourceRegistered) {
     EXPECT_THAT(check_ready({}, reply).error().message.c_str(), HasSubstr("still trying"));
     reply.mutable_status()->set_ready(true);
     EXPECT_TRUE(check_ready({}, reply));
+    EXPECT_EQ(check_ready({.agent_there = fail(ENOSYS, "older")}, reply).code(), ENOSYS);
     EXPECT_TRUE(check_ready({.trouble = {{"rdma/a", ""}}}, reply));
     EXPECT_STREQ(check_ready({.trouble = {{"rdma/a", "why"}}}, reply).error().message.c_str(),
                  "rdma/a is not registered: why");
@@ -127,26 +129,6 @@ TEST(MetricsAddress, TakesHostAndPortInEachUsualForm) {
          {"", "9477", "host:", "host:http", "host:-1", "h:65536", "::1", "h:1 "}) {
         EXPECT_EQ(parse_address(bad).code(), EINVAL) << bad;
     }
-}
-
-TEST(PacedFetch, AskersShareAFetchButNeverOneThatBeganBeforeTheyAsked) {
-    const auto loop = must(EventLoop::create());
-    int fetches = 0;
-    std::vector<int> answers;
-    const auto note = [&](int value) {
-        answers.push_back(value);
-        if (answers.size() == 3) loop->stop();
-    };
-    EventLoop::Subscription late;
-    PacedFetch<int> paced(*loop, 1ms, [&] {
-        if (++fetches == 1) late = paced.ask(note);
-        loop->post([&] { paced.deliver(fetches); });
-    });
-    const auto first = paced.ask(note);
-    std::ignore = paced.ask([](int) { ADD_FAILURE() << "this asker has gone"; });
-    const auto second = paced.ask(note);
-    loop->run();
-    EXPECT_EQ(answers, (std::vector{1, 1, 2}));
 }
 
 }  // namespace
