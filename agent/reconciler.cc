@@ -13,6 +13,13 @@ using namespace std::chrono_literals;
 constexpr Clock::duration kCheckPeriod = 5s;
 constexpr Clock::duration kCheckPeriodWhileWaiting = 1s;
 
+Result<> with_advice(const Result<>& written) {
+    if (written) return {};
+    return written.error().with_fix(written.code() == EMFILE
+                                        ? "raise the agent's limit of open files"
+                                        : "free some space there, or make it writable");
+}
+
 }  // namespace
 
 Result<> Reconciler::start() {
@@ -23,8 +30,9 @@ Result<> Reconciler::start() {
     grant_watch_ = std::move(*watch);
 
     pb::Inventory last;
-    if (auto read = read_state(the_.state.inventory(), last); !read) {
-        if (read.code() != ENOENT) set_aside(the_.state, the_.state.inventory(), read.error());
+    if (auto read = read_state(the_.state.inventory(), last); !read && read.code() != ENOENT) {
+        if (!is_damage(read.code())) return read.error().with_fix("mend that, or remove the file");
+        set_aside(the_.state, the_.state.inventory(), read.error());
         last.Clear();
     }
     run_soon();
@@ -89,26 +97,27 @@ void Reconciler::retire_grants() {
 
 Result<> Reconciler::mend_directory() {
     const Result<> scanned = the_.grants.rescan();
+    the_.devices.recover();
     const Result<> listening = the_.control_socket.listen();
     const Grants grants = the_.grants.all();
     const Result<> mended = mend(grants);
-    the_.pod_files.mend_current();
+    const Result<> installed = with_advice(the_.pod_files.mend_current());
     the_.pod_files.remove_unused(grants);
     if (is_missing(the_.state.inventory())) saved_.clear();
-    return !scanned ? scanned : !listening ? listening : mended;
+    return !scanned ? scanned : !listening ? listening : !mended ? mended : installed;
 }
 
 Result<> Reconciler::mend(const Grants& grants) {
+    if (!outcome_) return outcome_;
     Result<> first_failure = the_.pod_files.mend(grants);
     for (const GrantPtr& grant : grants) {
         Result<> mended = the_.grants.mend(grant);
         GrantSocket& socket =
             sockets_.try_emplace(grant, the_.loop, the_.grants, the_.leases, grant).first->second;
         if (mended) mended = socket.listen();
-        if (first_failure) first_failure = mended;
+        if (first_failure && !grant->over) first_failure = mended;
     }
-    if (first_failure) return {};
-    return first_failure.error().with_fix("check the free space and inodes of the state directory");
+    return with_advice(first_failure);
 }
 
 void Reconciler::publish(const std::vector<Account>& accounts) {
@@ -144,10 +153,9 @@ void Reconciler::publish(const std::vector<Account>& accounts) {
 Result<> Reconciler::save(const pb::Inventory& inventory) {
     std::string bytes = encode_state(inventory);
     if (bytes == saved_) return {};
-    if (auto written = replace_file(the_.state.inventory(), bytes, 0600); !written)
-        return written.error().with_fix("free some space there, or make it writable");
-    saved_ = std::move(bytes);
-    return {};
+    const Result<> written = replace_file(the_.state.inventory(), bytes, 0600);
+    if (written) saved_ = std::move(bytes);
+    return with_advice(written);
 }
 
 std::shared_ptr<void> Reconciler::when(std::function<bool()> condition,

@@ -66,7 +66,8 @@ void Device::remember(Capacity capacity, const pb::Offer& offer) {
 }
 
 void Device::recover(const Grants& grants) {
-    recovering_ = worker_.submit([grants](DeviceState& state) { state.book.recover(grants); });
+    recovering_.push_back(
+        worker_.submit([grants](DeviceState& state) { state.book.recover(grants); }));
 }
 
 void Device::assign(Assignment assignment) {
@@ -268,7 +269,7 @@ void Device::settle() {
 // Nothing announces that a lock was dropped, a page unmapped or a neighbour's page freed, so those
 // are polled for, less and less often. A device with no open lease and a full stock is left alone.
 void Device::schedule_upkeep() {
-    bool in_motion = report_.held != report_.wanted;
+    bool in_motion = report_.held != report_.wanted || report_.holds_unreadable;
     for (const Lease& lease : report_.leases) {
         if (lease.state == LeaseState::kEmptying) return settle();
         // The end of a holder's connection would be noticed.

@@ -105,8 +105,9 @@ private:
     uint64_t releases_ = 0;
     Clock::time_point left_at_ = Clock::now();
 
+    std::vector<DeviceWorker::Queued> recovering_;
     // A later job of a kind replaces one that still waits.
-    DeviceWorker::Queued recovering_, relabelling_, opening_, reserving_, closing_, forgetting_;
+    DeviceWorker::Queued relabelling_, opening_, reserving_, closing_, forgetting_;
 
     std::shared_ptr<Fd> events_;
     EventLoop::Subscription events_watch_;

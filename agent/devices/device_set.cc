@@ -19,7 +19,7 @@ constexpr Clock::duration kLastScanDelay = 120s;
 }  // namespace
 
 DeviceSet::DeviceSet(const Config& config, Device::Surroundings surroundings, Inotify node_changes,
-                     const GrantStore& grants)
+                     GrantStore& grants)
     : config_(config),
       surroundings_(std::move(surroundings)),
       node_changes_(std::move(node_changes)),
@@ -64,6 +64,16 @@ void DeviceSet::remember(const pb::Inventory& last) {
                            .pool = &*pool});
             device.remember(capacity, offer);
         }
+    }
+}
+
+void DeviceSet::recover() {
+    if (!scanned_) return;
+    const Grants grants = grants_.take_found_held();
+    for (const std::string& address : addresses_of(grants)) {
+        // A device that is away has ended its contexts.
+        if (std::ranges::count(scan_.devices, address, &DeviceInfo::address) > 0)
+            device_at(address).recover(grants);
     }
 }
 
@@ -138,12 +148,14 @@ void DeviceSet::rescan() {
     if (scan_again_) return;
     watch_nodes();
     scanner_.post([this, sysfs = surroundings_.sysfs, nodes = surroundings_.device_dir] {
+        sysfs::ran_short();
         Scan scan{scan_devices(sysfs), exclusive_netns_mode(sysfs),
                   sysfs::present(nodes / "rdma_cm")};
         if (std::ranges::none_of(scan.devices,
                                  [](auto& info) { return info.mlx5 && !info.node.empty(); })) {
             scan.driver_problem = verbshare::driver_problem(sysfs);
         }
+        scan.ran_short = sysfs::ran_short();
         surroundings_.loop.post([this, scan = std::move(scan)] { take_scan(scan); });
     });
 }
@@ -162,18 +174,18 @@ bool DeviceSet::forget_long_absent() {
 }
 
 void DeviceSet::take_scan(Scan scan) {
-    scan_ = std::move(scan);
     scanning_ = false;
+    if (scan.ran_short) {
+        log::warn("cannot read sysfs",
+                  {{"fix", "raise the agent's limit of open files or memory"}});
+        next_scan_ = surroundings_.loop.after(2s, [this] { rescan(); });
+        return;
+    }
+    scan_ = std::move(scan);
     log::debug("sysfs scanned", {{"devices", std::to_string(scan_.devices.size())}});
     ports_.read(scan_.devices);
-    // Leases can have outlived an earlier agent only on devices that are here from the start.
-    if (!std::exchange(scanned_, true)) {
-        const Grants grants = grants_.all();
-        for (const std::string& address : addresses_of(grants)) {
-            if (std::ranges::count(scan_.devices, address, &DeviceInfo::address) > 0)
-                device_at(address).recover(grants);
-        }
-    }
+    scanned_ = true;
+    recover();
     assign_all();
     if (forget_long_absent()) assign_all();
 

@@ -16,10 +16,12 @@ public:
     static constexpr std::chrono::hours kForgetAfter{24};
 
     DeviceSet(const Config& config, Device::Surroundings surroundings, Inotify node_changes,
-              const GrantStore& grants);
+              GrantStore& grants);
 
     // Carries on from an earlier agent's inventory, which may be empty.
     Result<> start(const pb::Inventory& last);
+    // Finds the leases that outlived that agent, of the grants loaded since the last call.
+    void recover();
     // The addresses that grants name, sorted.
     void note_named(std::vector<std::string> addresses);
 
@@ -44,6 +46,7 @@ private:
         bool exclusive_netns = false;
         bool has_rdma_cm = false;
         std::optional<Error> driver_problem;
+        bool ran_short = false;
     };
 
     Device& device_at(const std::string& address);
@@ -58,7 +61,7 @@ private:
     const Config& config_;
     Device::Surroundings surroundings_;
     Inotify node_changes_;
-    const GrantStore& grants_;
+    GrantStore& grants_;
     std::map<std::string, Device> devices_;
     std::vector<std::string> named_;  // sorted
     bool all_paused_ = false;

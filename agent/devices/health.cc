@@ -38,6 +38,10 @@ std::optional<Trouble> outage_of(const Device& device) {
             fail(EIO, "the firmware does not answer")
                 .with_fix("see the kernel's log, and reset the device if it does not recover")};
     }
+    if (device.report().holds_unreadable) {
+        return Trouble{"unusable", fail(EIO, "the agent cannot read the locks of the grants")
+                                       .with_fix("check the node's security policy")};
+    }
     if (device.open_error()) return Trouble{"unusable", *device.open_error()};
     return std::nullopt;
 }

@@ -50,7 +50,7 @@ bool is_representor(const Path& netdev) {
 
 std::set<std::string> interfaces_of(const Path& function) {
     std::set<std::string> names;
-    for (const std::string& name : list_directory(function / "net")) {
+    for (const std::string& name : entries(function / "net")) {
         const Path netdev = function / "net" / name;
         if (is_representor(netdev)) continue;
         names.insert(printable(name));
@@ -74,7 +74,7 @@ public:
         if (!fresh) return parent;
         const std::set<std::string> interfaces = interfaces_of(function);
         parent.interfaces.assign(interfaces.begin(), interfaces.end());
-        for (const std::string& name : list_directory(function)) {
+        for (const std::string& name : entries(function)) {
             if (const auto index = number_after("virtfn", name)) {
                 parent.vf_indices[link_name(function / name)] = *index;
             }
@@ -157,7 +157,7 @@ std::optional<DeviceInfo> read_device(const Path& ibdev, Parents& parents) {
 // By the name of the RDMA device.
 std::map<std::string, std::string> read_nodes(const Path& verbs_class) {
     std::map<std::string, std::string> nodes;
-    for (const std::string& node : list_directory(verbs_class)) {
+    for (const std::string& node : entries(verbs_class)) {
         if (number_after("uverbs", node)) nodes[attribute(verbs_class / node / "ibdev")] = node;
     }
     return nodes;
@@ -175,7 +175,7 @@ std::vector<DeviceInfo> scan_devices(const Path& sysfs) {
     auto nodes = read_nodes(sysfs / "class/infiniband_verbs");
     Parents parents;
     std::vector<DeviceInfo> devices;
-    for (const std::string& name : list_directory(sysfs / "class/infiniband")) {
+    for (const std::string& name : entries(sysfs / "class/infiniband")) {
         if (auto device = read_device(sysfs / "class/infiniband" / name, parents)) {
             device->node = nodes[device->name];
             devices.push_back(std::move(*device));

@@ -15,5 +15,11 @@ std::string link_name(const Path& link);
 // With links followed.
 Path real_path(const Path& path);
 bool present(const Path& path);
+// Sorted.
+std::vector<std::string> entries(const Path& directory);
+
+// Whether this thread has lacked the fds or the memory for a read since it last asked. What it has
+// read meanwhile says nothing about the devices.
+bool ran_short();
 
 }  // namespace verbshare::sysfs

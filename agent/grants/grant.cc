@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "agent/state/set_aside.h"
 #include "proto/state_dir.h"
 
 namespace verbshare {
@@ -71,6 +72,7 @@ Result<GrantPtr> load_grant(const Path& directory, std::string run) {
     if (!fd) return fd.error();
     pb::GrantRecord record;
     auto bytes = read_to_end(fd->get(), kMaxStateFileSize);
+    if (!bytes && !is_damage(bytes.code())) return bytes.error().within(path);
     auto decoded = bytes ? decode_state(*bytes, record) : bytes.error();
     auto shares = decoded ? parse_shares(record.units()) : decoded.error();
     if (!shares) return shares.error().within(path).with_code(EBADMSG);

@@ -24,6 +24,7 @@ Result<> write_record(const Path& directory, bool of_run, std::string_view bytes
 Grants GrantStore::catch_up() {
     Grants appeared;
     for (const Inotify::Event& event : changes_.take_events()) {
+        if (event.name.starts_with('.')) continue;  // the draft of a file that is being replaced
         if (event.watch == over_watch_ && !event.name.empty()) {
             note_marker(event.name);
         } else if (event.watch == grants_watch_ && (event.mask & IN_MOVED_TO) != 0) {
@@ -81,6 +82,7 @@ GrantPtr GrantStore::load(const Path& directory, const std::string& run) {
     grant->opened = !is_missing(directory / kGrantOpenedFile);
     by_directory_[directory] = grant;
     set_records(grant, grant->records.all());
+    if (is_held(*grant)) found_held_.push_back(grant);
     return grant;
 }
 

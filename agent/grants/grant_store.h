@@ -25,6 +25,8 @@ public:
     bool needs_rescan() const { return needs_rescan_; }
     // Makes and watches the directories, and loads whatever it has not seen.
     Result<> rescan();
+    // The grants that had holders when they were loaded. Each is returned once.
+    Grants take_found_held() { return std::exchange(found_held_, {}); }
     // Puts back the grant's files, if they are lost.
     Result<> mend(const GrantPtr& grant);
 
@@ -58,6 +60,7 @@ private:
     bool needs_rescan_ = true;
     std::map<std::string, GrantPtr> by_directory_;
     std::map<FileId, GrantPtr> by_record_;
+    Grants found_held_;
     std::set<std::string> warned_;  // directories that failed to load for a passing reason
 };
 

@@ -54,6 +54,7 @@ struct Reservation {
 struct LeaseReport {
     std::vector<Lease> leases;
     bool stocked = false;
+    bool holds_unreadable = false;  // so an earlier agent's leases are unknown
     Amount held;
     Amount wanted;
     uint32_t wanted_shared_pages = 0;  // a part of wanted.pages

@@ -41,8 +41,8 @@ void LeaseBook::Entry::schedule_audit() {
     next_audit = now + period - now.time_since_epoch() % period;
 }
 
-void LeaseBook::recover(Grants grants) {
-    unrecovered_ = std::move(grants);
+void LeaseBook::recover(const Grants& grants) {
+    unrecovered_.insert(unrecovered_.end(), grants.begin(), grants.end());
     std::ignore = finish_recovery();
 }
 
@@ -56,9 +56,14 @@ Result<> LeaseBook::finish_recovery() {
         }
     }
     unrecovered_.clear();
-    for (const auto& [id, holders_grants] : held) {
-        Entry& lease = leases_.emplace_back();
+    for (auto& [id, holders_grants] : held) {
+        // One of a container's grants may have been readable only later than the others.
+        const auto known = std::ranges::find_if(leases_, [id = id](const Entry& entry) {
+            return entry.id == id && entry.has_finding(kAwaitingHandBack);
+        });
+        Entry& lease = known != leases_.end() ? *known : leases_.emplace_back();
         lease.id = id;
+        std::ranges::copy(lease.request.grants, std::back_inserter(holders_grants));
         lease.request = request_on(address(), holders_grants);
         lease.enter(LeaseState::kOpen);
         lease.audit.findings = {kAwaitingHandBack};
@@ -263,7 +268,7 @@ void LeaseBook::settle(const Interrupt& interrupt) {
             continue;
         }
         // One that was never handed back has nothing to empty, and so no reason to keep its units.
-        interrupted && lease.contents.context ? begin_drain(lease) : drain(lease, interrupt);
+        interrupted&& lease.contents.context ? begin_drain(lease) : drain(lease, interrupt);
         interrupted = interrupted || lease.has_units();
     }
     // Before the refill, so that no lease is forgotten while its pages are still to be fetched.

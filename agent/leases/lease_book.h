@@ -33,7 +33,7 @@ public:
     // Finds the leases that an earlier agent handed out. Until a holder hands one back, all that is
     // known is that its pages must not be reserved again. If the holds cannot be read, later calls
     // try again, and no lease is made meanwhile.
-    void recover(Grants grants);
+    void recover(const Grants& grants);
 
     void open_stock(ContextPtr context, const DeviceLimits& limits);
     // Ready leases go with it. Open ones go on, and no new one is made.

@@ -38,7 +38,11 @@ void PendingRequest::advance() {
         next = std::min(next.value_or(*due), *due);
     }
     if (!next) return finish(std::move(leases));
-    timer_ = loop_.after(*next - Clock::now(), [this] { advance(); });
+    if (std::exchange(due_, *next) == *next) return;
+    timer_ = loop_.after(*next - Clock::now(), [this] {
+        due_ = {};
+        advance();
+    });
 }
 
 Result<Clock::time_point> PendingRequest::advance(Part& part) {

@@ -40,6 +40,7 @@ private:
     Work work_;
     Answer answer_;
     std::vector<Part> parts_;
+    Clock::time_point due_;  // of the timer
     EventLoop::Subscription timer_;
 };
 

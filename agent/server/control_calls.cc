@@ -131,6 +131,7 @@ void ControlCalls::begin_run(const pb::RunRequest& request, Session& session,
                              const Respond& respond) {
     reconciler_.catch_up();
     reconciler_.run();
+    if (!reconciler_.outcome()) return respond(reconciler_.outcome().error());
     if (has_other_source()) {
         return respond(
             fail(EBUSY, "a kubelet manages this agent's pools, and would not know of a run's units")

@@ -23,7 +23,8 @@ inline Result<FileId> file_id(int fd, const Path& path = {}) {
 
 // Whether `path` is known to be missing. One that cannot be looked at is not.
 inline bool is_missing(const Path& path) {
-    return file_id(AT_FDCWD, path).code() == ENOENT;
+    const int code = file_id(AT_FDCWD, path).code();
+    return code == ENOENT || code == ENOTDIR;
 }
 
 // Whether `path` is known to have been removed or replaced since it had this ID.

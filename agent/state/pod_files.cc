@@ -55,31 +55,29 @@ Result<size_t> fingerprint(const std::function<Path(const char*)>& path_of) {
 
 PodFiles::PodFiles(StateDir state, Path prefix)
     : state_(std::move(state)), prefix_(std::move(prefix)) {
-    mend_current();
+    std::ignore = mend_current();  // the reconciler's first run reports it
 }
 
-void PodFiles::mend_current() {
-    if (!current_.empty() && copy_missing(state_.pod_files() / current_, prefix_)) return;
-    const auto installed = install();
-    current_ = installed ? *installed : "";
-    if (installed) return problem_.reset();
-    const Error why =
-        fail(installed.code(), "containers get no /run/verbshare/bin or /run/verbshare/lib (",
-             installed.error().cause(), ")")
-            .with_fix("mend that, and recreate the pods that lack them");
-    if (!std::exchange(problem_, why)) log::warn("no pod files", {{"error", why.message.view()}});
-}
-
-Result<std::string> PodFiles::install() const {
-    auto sum = fingerprint([&](const char* file) { return source_of(prefix_, file); });
-    if (!sum) return sum.error();
-    std::string name = Text<63>(VERBSHARE_VERSION "-", Hex{*sum}).c_str();
-    const Path directory = state_.pod_files() / name;
-    // Only a power cut tears them, so nothing that runs is using them.
-    const auto there = fingerprint([&](const char* file) { return directory / file; });
-    if (there && *there != *sum) remove_tree(directory);
-    if (auto copied = copy_missing(directory, prefix_); !copied) return copied.error();
-    return name;
+Result<> PodFiles::mend_current() {
+    if (current_.empty()) {
+        const auto sum = fingerprint([&](const char* file) { return source_of(prefix_, file); });
+        if (!sum) {
+            const Error why =
+                fail(sum.code(), "containers get no /run/verbshare/bin or /run/verbshare/lib (",
+                     sum.error().cause(), ")")
+                    .with_fix("mend that, and recreate the pods that lack them");
+            if (!std::exchange(problem_, why))
+                log::warn("no pod files", {{"error", why.message.view()}});
+            return {};
+        }
+        problem_.reset();
+        current_ = Text<63>(VERBSHARE_VERSION "-", Hex{*sum}).c_str();
+        const Path directory = state_.pod_files() / current_;
+        // Only a power cut tears them, so nothing that runs is using them.
+        const auto there = fingerprint([&](const char* file) { return directory / file; });
+        if (there && *there != *sum) remove_tree(directory);
+    }
+    return copy_missing(state_.pod_files() / current_, prefix_);
 }
 
 Result<> PodFiles::mend(const Grants& grants) const {

@@ -12,21 +12,19 @@ namespace verbshare {
 // directory named after its content, which goes with its last grant.
 class PodFiles {
 public:
-    // Copies them from bin/ and lib/ under `prefix`. The agent can work without them.
+    // Copies them from bin/ and lib/ under `prefix`. The agent works on if they are not there.
     PodFiles(StateDir state, Path prefix);
 
-    // Empty if they could not be installed.
+    // Empty if this installation lacks them.
     const std::string& current() const { return current_; }
     const std::optional<Error>& problem() const { return problem_; }
 
     // These put back what is missing. An earlier build's files are replaced by this one's.
-    void mend_current();
+    Result<> mend_current();
     Result<> mend(const Grants& grants) const;
     void remove_unused(const Grants& grants) const;
 
 private:
-    Result<std::string> install() const;
-
     StateDir state_;
     Path prefix_;
     std::string current_;

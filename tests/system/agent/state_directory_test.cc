@@ -84,6 +84,19 @@ TEST_F(Cleaner, ThatLeavesAFileInTheWayBreaksTheNodeUntilItGoes) {
     EXPECT_TRUE(node.moves_data(tds(0, 1)));
 }
 
+TEST_F(Cleaner, ThatKeepsThePodFilesFromComingBackBreaksTheNode) {
+    node.status();
+    const Path files = node.state().pod_files() / node.inventory().pod_files();
+    kill(node.agent().pid(), SIGSTOP);
+    fs::remove_all(files);
+    must(replace_file(files, "", 0755));
+    kill(node.agent().pid(), SIGCONT);
+    EXPECT_TRUE(node.agent().says("state directory broken"));
+    fs::remove(files);
+    EXPECT_TRUE(node.agent().says("state directory mended"));
+    EXPECT_TRUE(fs::exists(files / "bin/verbshare"));
+}
+
 TEST(ReplacedStateDirectory, EndsTheAgentWhichTouchesNothingOfItsSuccessors) {
     for (const bool moved : {true, false}) {
         Node node;

@@ -1,6 +1,7 @@
 // The agent has many containers, or the system denies it something.
 
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <list>
 
@@ -58,6 +59,51 @@ TEST_F(Strain, LocksThatCannotBeReadCostATenantNothing) {
     EXPECT_EQ(ScriptedHolder(container).does({"open"}).ask("pd-number"), holder.ask("pd-number"));
     EXPECT_TRUE(holder.traffic_goes_on());
     faults.locks_unreadable = false;
+}
+
+TEST_F(Strain, ANewAgentThatCannotReadLocksOffersNothingUntilItCan) {
+    const Environment container = node.new_container(2);
+    ScriptedHolder holder(container);
+    holder.does({"open", "start-traffic"});
+    node.agent().stop();
+    faults.locks_unreadable = true;
+    node.start_agent();
+    EXPECT_TRUE(fault_becomes("unusable"));
+    faults.locks_unreadable = false;
+    EXPECT_TRUE(fault_becomes(""));
+    EXPECT_EQ(ScriptedHolder(container).does({"open"}).ask("pd-number"), holder.ask("pd-number"));
+}
+
+TEST_F(Strain, AGrantThatCanBeReadOnlyLaterKeepsItsLease) {
+    const Path grant = node.allocate(tds(0, 2));
+    const Environment container = node.container({grant});
+    ScriptedHolder holder(container);
+    holder.does({"open", "start-traffic"});
+    node.agent().stop();
+    // The agent has no capability that would let it read the file all the same.
+    chmod((grant / kGrantRecordFile).c_str(), 0);
+    node.start_agent();
+    EXPECT_TRUE(node.agent().says("cannot read a grant yet"));
+    chmod((grant / kGrantRecordFile).c_str(), 0444);
+    EXPECT_EQ(ScriptedHolder(container).does({"open"}).ask("pd-number"), holder.ask("pd-number"));
+    EXPECT_TRUE(holder.traffic_goes_on());
+}
+
+TEST(NoFds, AreNotTakenForADeviceThatHasGone) {
+    Node node({.nics = {"--devices", "2"},
+               .config = "pools: [{resourceName: p, threadDomains: 4, vars: 0}]"});
+    node.start_agent();
+    node.sim().fault("mlx5_1", "unbind");
+    ASSERT_TRUE(
+        node.comes_to_offer({"rdma/p-td 0000:00:10.0 4", "rdma/p-td 0000:00:11.0 4, 4 absent"}));
+    rlimit limit{};
+    ASSERT_EQ(prlimit(node.agent().pid(), RLIMIT_NOFILE, nullptr, &limit), 0);
+    const rlimit none{3, limit.rlim_max};
+    ASSERT_EQ(prlimit(node.agent().pid(), RLIMIT_NOFILE, &none, nullptr), 0);
+    node.sim().fault("mlx5_1", "bind");
+    EXPECT_TRUE(node.agent().says("cannot read sysfs"));
+    ASSERT_EQ(prlimit(node.agent().pid(), RLIMIT_NOFILE, &limit, nullptr), 0);
+    EXPECT_TRUE(node.comes_to_offer({"rdma/p-td 0000:00:10.0 4", "rdma/p-td 0000:00:11.0 4"}));
 }
 
 TEST_F(Strain, OpensThatWereGivenUpDuringAHangAreNeverCarriedOut) {
