@@ -227,8 +227,8 @@ REPLACE(int, ioctl, (int fd, unsigned long request, ...)) {
 // UCX and Open MPI watch mmap by overwriting the function that dlsym gives them with one that makes
 // the system call itself. If that were the only one here, a node's socket would reach the kernel.
 // So there are two. This is the one that dlsym finds.
-extern "C" [[gnu::noipa]] void* own_mmap(void* hint, size_t length, int protection, int flags,
-                                         int fd, off_t offset) {
+extern "C" void* own_mmap(void* hint, size_t length, int protection, int flags, int fd,
+                          off_t offset) {
     return map_through(next_mmap, hint, length, protection, flags, fd, offset);
 }
 extern "C" [[gnu::visibility("default"),
@@ -238,7 +238,9 @@ extern "C" [[gnu::visibility("default"),
 // first, so that whoever has overwritten that sees every mapping.
 REPLACE(void*, mmap64,
         (void* hint, size_t length, int protection, int flags, int fd, off_t offset)) {
-    return map_through(own_mmap, hint, length, protection, flags, fd, offset);
+    // Volatile, so that the compiler assumes nothing about the code that is there.
+    auto* volatile overwritten = own_mmap;
+    return map_through(overwritten, hint, length, protection, flags, fd, offset);
 }
 __asm__(".symver mmap64, mmap@GLIBC_2.2.5");
 __asm__(".symver mmap64, mmap@GLIBC_2.17");
