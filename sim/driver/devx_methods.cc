@@ -167,8 +167,8 @@ void general_command(Call& call) {
         describe_port(device.spec, device.binding.port_up, data);
     } else {
         require(call.context.uctx && (opcode == kNopCommand || opcode == kQueryLag), EINVAL);
-        if (opcode == kQueryLag) device.firmware.refuse("other", Status::kBadOpcode);
-        device.firmware.count("NOP");
+        // Zeros say that no ports are aggregated.
+        device.firmware.count(opcode == kQueryLag ? "QUERY_LAG" : "NOP");
     }
     call.out_bytes(MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT, response.data(), response.size());
 }

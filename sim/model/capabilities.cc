@@ -9,6 +9,7 @@ void advertise_general(std::span<uint8_t> data) {
     set(data, {0x088, 8}, kLogMaxQueueSize);     // log_max_qp_sz
     set(data, {0x0c8, 8}, kLogMaxCqSize);        // log_max_cq_sz
     set(data, {0x100, 8}, kMaxIndirection);      // max_indirection
+    set(data, {0x108, 1}, 1);                    // fixed_buffer_size
     set(data, {0x109, 7}, 64);                   // log_max_mrw_sz
     set(data, {0x11a, 6}, 16);                   // log_max_klm_list_size
     set(data, {0x14a, 6}, kLogMaxReads);         // log_max_ra_req_qp

@@ -73,7 +73,8 @@ inline constexpr Field kWritable{0x1be, 1};  // in the first page's entry
 }  // namespace umem
 
 namespace mkey {
-enum Mode : uint8_t { kPhysical = 0, kPageList = 1, kIndirect = 2 };
+// The last two are lists of ranges under other keys. In the last, all have the key's page size.
+enum Mode : uint8_t { kPhysical = 0, kPageList = 1, kIndirect = 2, kIndirectPages = 3 };
 inline constexpr uint32_t kAnyQp = 0xffffff;
 
 inline constexpr Field kOnUmem{0x61, 1};

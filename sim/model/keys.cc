@@ -34,12 +34,20 @@ struct Extent {
     uint64_t length;
 };
 
-// The list is either plain ranges, or a pattern of strided ranges that repeats. Returns the range
+// The list is pages, plain ranges, or a pattern of strided ranges that repeats. Returns the range
 // that starts at `offset`, which is empty beyond the list's end.
-Extent extent_at(View list, uint64_t offset) {
+Extent extent_at(const Mkey& key, uint64_t offset) {
     constexpr uint32_t kPatternMark = 0x400;
     constexpr Field kLength = bytes_at(0, 4), kKey = bytes_at(4, 4), kAddress = bytes_at(8, 8);
     constexpr Field kRepeats = bytes_at(8, 4), kStride = bytes_at(0, 2), kRun = bytes_at(2, 2);
+    View list = key.list;
+    if (get(key.context, mkey::kModeLow) == mkey::kIndirectPages) {
+        const uint64_t size = uint64_t{1} << get(key.context, mkey::kLogPageSize);
+        if (offset / size >= list.size() / kListEntry) return {};
+        const View page = list.subspan(offset / size * kListEntry);
+        return {static_cast<uint32_t>(get(page, kKey)), get(page, kAddress) + offset % size,
+                size - offset % size};
+    }
     const bool pattern = get(list, kKey) == kPatternMark;
     uint64_t round = 0;
     if (pattern) {
@@ -132,8 +140,8 @@ bool Keys::copy(Transfer transfer, uint32_t key, uint64_t address, std::span<uin
     const uint64_t length =
         is_set(context, mkey::kUnbounded) ? UINT64_MAX : get(context, mkey::kLength);
     if (offset > length || data.size() > length - offset) return false;
-    if (get(context, mkey::kModeLow) == mkey::kIndirect) {
-        return copy_through(transfer, found->list, offset, data);
+    if (get(context, mkey::kModeLow) >= mkey::kIndirect) {
+        return copy_through(transfer, *found, offset, data);
     }
     if (!writes(transfer.access)) return found->memory.read(offset, data);
     // Programs poll the end of a buffer to learn that all of it has come.
@@ -143,12 +151,12 @@ bool Keys::copy(Transfer transfer, uint32_t key, uint64_t address, std::span<uin
 }
 
 // The outer key decides what a peer may do. Those under it need only the local right.
-bool Keys::copy_through(Transfer transfer, View list, uint64_t offset,
+bool Keys::copy_through(Transfer transfer, const Mkey& key, uint64_t offset,
                         std::span<uint8_t> data) const {
     if (++transfer.depth > kMaxIndirection) return false;
     transfer.access = writes(transfer.access) ? Access::kLocalWrite : Access::kLocalRead;
     while (!data.empty()) {
-        const Extent extent = extent_at(list, offset);
+        const Extent extent = extent_at(key, offset);
         const size_t count = std::min<uint64_t>(extent.length, data.size());
         if (count == 0 || !copy(transfer, extent.key, extent.address, data.first(count))) {
             return false;

@@ -44,7 +44,8 @@ private:
 
     const Mkey* find_valid(KeyUser user, uint32_t key) const;
     bool copy(Transfer transfer, uint32_t key, uint64_t address, std::span<uint8_t> data) const;
-    bool copy_through(Transfer transfer, View list, uint64_t offset, std::span<uint8_t> data) const;
+    bool copy_through(Transfer transfer, const Mkey& key, uint64_t offset,
+                      std::span<uint8_t> data) const;
 };
 
 }  // namespace verbshare::sim::model

@@ -140,7 +140,7 @@ Status Nic::create_mkey(uint32_t number, View command, const std::optional<Buffe
     const uint64_t start = get(command, mkey::kStart);
     const View list = after(command, command::kSize);
     Mkey key{get_bytes(command, bytes_at(0, command::kSize))};
-    if (mode > mkey::kIndirect) return Status::kBadParameter;
+    if (mode > mkey::kIndirectPages) return Status::kBadParameter;
     if (pinned) {
         key.memory = pinned->ring;
     } else if (is_set(command, mkey::kOnUmem)) {

@@ -52,7 +52,7 @@ constexpr std::array<Action, 16> kActions{{
 }};
 
 constexpr std::array kOtherCommands{
-    "QUERY_HCA_CAP",           "QUERY_ADAPTER",           "ACCESS_REG", "NOP",
+    "QUERY_HCA_CAP",           "QUERY_ADAPTER",           "ACCESS_REG", "NOP", "QUERY_LAG",
     "QUERY_NIC_VPORT_CONTEXT", "QUERY_HCA_VPORT_CONTEXT", "other"};
 
 IdPool pool_for(Kind kind, const DeviceSpec& spec) {

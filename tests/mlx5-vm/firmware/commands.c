@@ -175,6 +175,7 @@ enum status execute(struct device* device, const struct command* command) {
         case MLX5_CMD_OP_SET_ISSI:
         case MLX5_CMD_OP_QUERY_PAGES:  // Asks for no host memory.
         case MLX5_CMD_OP_QUERY_SPECIAL_CONTEXTS:
+        case MLX5_CMD_OP_QUERY_LAG:  // No ports are aggregated.
         case MLX5_CMD_OP_NOP:
             return OK;
         case MLX5_CMD_OP_QUERY_HCA_CAP:
