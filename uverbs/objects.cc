@@ -5,6 +5,7 @@
 #include <rdma/mlx5_user_ioctl_verbs.h>
 
 #include "uverbs/command.h"
+#include "uverbs/object_codes.h"
 
 namespace verbshare::uverbs {
 namespace {
@@ -12,54 +13,6 @@ namespace {
 // No released header has these.
 constexpr uint16_t kVarQueryMethod = 0x1002;
 enum : uint16_t { kVarQueryHandle = 0x1000, kVarQueryPageId, kVarQueryOffset, kVarQueryLength };
-
-struct ObjectCodes {
-    uint16_t id;
-    uint16_t destroy_method;
-    uint16_t handle_attribute;
-    // Queues report their events when they are destroyed, in the attribute after the handle.
-    uint16_t response_size = 0;
-};
-
-ObjectCodes codes_of(Object type) {
-    switch (type) {
-        case Object::kPd:
-            return {UVERBS_OBJECT_PD, UVERBS_METHOD_PD_DESTROY, UVERBS_ATTR_DESTROY_PD_HANDLE};
-        case Object::kUar:
-            return {MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY,
-                    MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE};
-        case Object::kVar:
-            return {MLX5_IB_OBJECT_VAR, MLX5_IB_METHOD_VAR_OBJ_DESTROY,
-                    MLX5_IB_ATTR_VAR_OBJ_DESTROY_HANDLE};
-        case Object::kFlow:
-            return {UVERBS_OBJECT_FLOW, UVERBS_METHOD_FLOW_DESTROY,
-                    UVERBS_ATTR_DESTROY_FLOW_HANDLE};
-        case Object::kDevx:
-            return {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY,
-                    MLX5_IB_ATTR_DEVX_OBJ_DESTROY_HANDLE};
-        case Object::kQp:
-            return {UVERBS_OBJECT_QP, UVERBS_METHOD_QP_DESTROY, UVERBS_ATTR_DESTROY_QP_HANDLE,
-                    sizeof(ib_uverbs_destroy_qp_resp)};
-        case Object::kIndirectionTable:
-            return {UVERBS_OBJECT_RWQ_IND_TBL, UVERBS_METHOD_RWQ_IND_TBL_DESTROY,
-                    UVERBS_ATTR_DESTROY_RWQ_IND_TBL_HANDLE};
-        case Object::kWq:
-            return {UVERBS_OBJECT_WQ, UVERBS_METHOD_WQ_DESTROY, UVERBS_ATTR_DESTROY_WQ_HANDLE,
-                    sizeof(uint32_t)};
-        case Object::kSrq:
-            return {UVERBS_OBJECT_SRQ, UVERBS_METHOD_SRQ_DESTROY, UVERBS_ATTR_DESTROY_SRQ_HANDLE,
-                    sizeof(ib_uverbs_destroy_srq_resp)};
-        case Object::kCq:
-            return {UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_DESTROY, UVERBS_ATTR_DESTROY_CQ_HANDLE,
-                    sizeof(ib_uverbs_destroy_cq_resp)};
-        case Object::kMr:
-            return {UVERBS_OBJECT_MR, UVERBS_METHOD_MR_DESTROY, UVERBS_ATTR_DESTROY_MR_HANDLE};
-        case Object::kUmem:
-            return {MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_DEREG,
-                    MLX5_IB_ATTR_DEVX_UMEM_DEREG_HANDLE};
-    }
-    __builtin_trap();
-}
 
 // A command of the write() interface, which a passed fd accepts only inside an ioctl.
 template <typename Request, typename Response>
@@ -195,14 +148,25 @@ Result<std::span<uint32_t>> list_handles(int fd, Object type, std::span<uint32_t
 }
 
 Result<> destroy(int fd, Object type, uint32_t handle) {
-    const ObjectCodes codes = codes_of(type);
+    const ObjectCodes& codes = codes_of(type);
+    const uint16_t attribute = handle_attribute(codes.destroy_method);
     std::array<std::byte, 8> response{};
     Command command("DESTROY", codes.id, codes.destroy_method);
-    command.handle(codes.handle_attribute, handle);
+    command.handle(attribute, handle);
     if (codes.response_size != 0) {
-        command.output(codes.handle_attribute + 1, std::span(response).first(codes.response_size));
+        command.output(attribute + 1, std::span(response).first(codes.response_size));
     }
     return command.run(fd);
+}
+
+Result<> detach_multicast(int fd, uint32_t qp_handle, const std::array<uint8_t, 16>& gid,
+                          uint16_t lid) {
+    ib_uverbs_detach_mcast request{.qp_handle = qp_handle, .mlid = lid};
+    std::ranges::copy(gid, request.gid);
+    return Command("DETACH_MCAST", UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE)
+        .constant(UVERBS_ATTR_WRITE_CMD, IB_USER_VERBS_CMD_DETACH_MCAST)
+        .input_of(UVERBS_ATTR_CORE_IN, request)
+        .run(fd);
 }
 
 Result<Fd> open_async_events(int fd) {

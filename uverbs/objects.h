@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -44,6 +45,7 @@ Result<Mappable> alloc_var(int fd);
 // only where the user says that the kernel has it. EPROTONOSUPPORT if the id is unassigned.
 Result<Mappable> query_var(int fd, uint32_t handle);
 
+// The owners file stores these numbers, so the list only grows at its end.
 enum class Object : uint8_t {
     kPd,
     kUar,
@@ -57,7 +59,19 @@ enum class Object : uint8_t {
     kCq,
     kMr,
     kUmem,
+    kAh,
+    kMw,
+    kXrcd,
+    kDm,
+    kCounters,
+    kFlowAction,
+    kFlowMatcher,
+    kPacketPacing,
+    kSteeringAnchor,
+    kDmaHandle,
+    kCompletionCounter,
 };
+inline constexpr size_t kObjectTypes = static_cast<size_t>(Object::kCompletionCounter) + 1;
 
 inline constexpr size_t kMaxListedHandles = 16383;
 // The start of `handles`, newest first. The kernel clips the total to the buffer, so a full buffer
@@ -65,6 +79,8 @@ inline constexpr size_t kMaxListedHandles = 16383;
 Result<std::span<uint32_t>> list_handles(int fd, Object type, std::span<uint32_t> handles);
 // EBUSY while another object uses it.
 Result<> destroy(int fd, Object type, uint32_t handle);
+Result<> detach_multicast(int fd, uint32_t qp_handle, const std::array<uint8_t, 16>& gid,
+                          uint16_t lid);
 
 // Becomes readable on port events and when the device goes.
 Result<Fd> open_async_events(int fd);

@@ -52,7 +52,8 @@ Result<Request> parse_request(std::span<const std::byte> bytes, size_t fd_count)
     if (request->device_count > (opens ? 0 : kMaxDevices)) {
         return fail(EPROTO, "this request cannot bring ", request->device_count, " devices");
     }
-    const size_t announced = request->grant_count + 2 * size_t{request->device_count};
+    const size_t announced =
+        request->grant_count + fds_per_device(request->flags) * request->device_count;
     if (fd_count != announced) return wrong_fd_count(fd_count, announced);
     return request;
 }
@@ -70,7 +71,7 @@ Result<Reply> parse_reply(std::span<const std::byte> bytes, size_t fd_count) {
     if (reply->error < 0 || reply->device_count > kMaxDevices) {
         return fail(EPROTO, "the agent's reply is malformed");
     }
-    const size_t announced = 2 * size_t{reply->device_count};
+    const size_t announced = fds_per_device(reply->flags) * reply->device_count;
     if (fd_count != announced) return wrong_fd_count(fd_count, announced);
     return reply;
 }

@@ -40,6 +40,15 @@ enum class RequestKind : uint16_t {
     kHandBack = 2,
 };
 
+// A flag of both messages: each device has a third fd, its owners file (wire/owners.h). 0.1.0 knows
+// no flag, and refuses a surplus fd. So an agent sends that fd only to an opener that sets the
+// flag. A holder hands it back only if it was given one, and asks again without it after EPROTO.
+inline constexpr uint16_t kWithOwners = 1;
+
+constexpr size_t fds_per_device(uint32_t flags) {
+    return (flags & kWithOwners) != 0 ? 3 : 2;
+}
+
 struct Request {
     uint32_t magic = kMagic;
     uint16_t version = kVersion;
@@ -47,7 +56,7 @@ struct Request {
     uint32_t grant_count = 0;
     uint32_t device_count = 0;  // 0 for kOpen
     uint32_t timeout_ms = 0;    // how long the agent may wait for the units before it says why not
-    uint32_t reserved = 0;
+    uint32_t flags = 0;
 };
 static_assert(sizeof(Request) == 24);
 
@@ -55,7 +64,7 @@ static_assert(sizeof(Request) == 24);
 struct Reply {
     uint32_t magic = kMagic;
     uint16_t version = kVersion;
-    uint16_t reserved = 0;
+    uint16_t flags = 0;
     int32_t error = 0;  // a positive errno; after EAGAIN, connect and ask again
     union {
         uint32_t device_count = 0;

@@ -280,7 +280,7 @@ void Device::schedule_upkeep() {
     const Clock::duration delay =
         in_motion ? std::clamp(upkeep_delay_ * 2, kFirstUpkeep, kLastUpkeep) : 0ms;
     const Clock::time_point due =
-        in_motion ? std::min(Clock::now() + delay, report_.next_audit) : report_.next_audit;
+        in_motion ? std::min(Clock::now() + delay, report_.next_check) : report_.next_check;
     if (!in_motion) upkeep_delay_ = {};
     if (due == Clock::time_point::max()) return upkeep_.reset();
     if (upkeep_ && upkeep_due_ <= due) return;

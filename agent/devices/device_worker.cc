@@ -57,7 +57,14 @@ void DeviceWorker::run_next() {
             const auto interrupt = [&] {
                 return shared->job_waits && Clock::now() >= earliest_end;
             };
-            state.book.settle(interrupt);
+            // Sweeps and drains can each take seconds, so they take turns.
+            const auto for_one_turn = [&] {
+                return [&, end = Clock::now() + kUpkeepPatience] {
+                    return interrupt() || Clock::now() >= end;
+                };
+            };
+            state.book.sweep_leases(for_one_turn());
+            state.book.settle(for_one_turn());
             if (!interrupt()) state.book.audit_leases(Clock::now(), interrupt);
         },
         {});

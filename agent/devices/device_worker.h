@@ -47,7 +47,7 @@ public:
     [[nodiscard]] Queued submit(std::function<void(DeviceState&)> work) {
         return enqueue({std::move(work)});
     }
-    // Has the book settled and audited. Calls that come before it begins are one.
+    // Has the book swept, settled and audited. Calls that come before it begins are one.
     void request_upkeep();
 
     // It must be idle when it is destroyed.

@@ -57,9 +57,9 @@ struct LeaseReport {
     bool holds_unreadable = false;  // so an earlier agent's leases are unknown
     Amount held;
     Amount wanted;
-    uint32_t wanted_shared_pages = 0;  // a part of wanted.pages
-    Amount owed;                       // by leases that have only just ended
-    Clock::time_point next_audit = Clock::time_point::max();
+    uint32_t wanted_shared_pages = 0;                         // a part of wanted.pages
+    Amount owed;                                              // by leases that have only just ended
+    Clock::time_point next_check = Clock::time_point::max();  // an audit or a sweep
 };
 
 // What a holder gets for one device.
@@ -67,6 +67,7 @@ struct OpenedLease {
     uint64_t id = 0;
     ContextPtr context;
     std::shared_ptr<Fd> table;
+    std::shared_ptr<Fd> owners;  // null for a holder that keeps no records
 };
 
 // How one device's part of a request ends.

@@ -212,10 +212,8 @@ Result<OpenedLease> LeaseBook::hand_out(const LeaseRequest& request) {
 }
 
 Result<std::optional<OpenedLease>> LeaseBook::find_open(const LeaseRequest& request) {
-    const auto lease = std::ranges::find_if(leases_, [&](const Entry& entry) {
-        return entry.state == LeaseState::kOpen && entry.contents.context &&
-               entry.request.grants == request.grants;
-    });
+    const auto lease = std::ranges::find_if(
+        leases_, [&](const Entry& entry) { return entry.is_open_for(request); });
     if (lease == leases_.end()) return std::nullopt;
     const auto has_pd = has_its_pd(lease->contents);
     if (has_pd.code() == EIO) {
@@ -257,6 +255,11 @@ Result<> LeaseBook::take_back(const LeaseRequest& request, uint64_t id, Contents
     return {};
 }
 
+LeaseOwners& LeaseBook::owners_of(const LeaseRequest& request) {
+    const auto is_its = [&](const Entry& lease) { return lease.is_open_for(request); };
+    return std::ranges::find_if(leases_, is_its)->owners;
+}
+
 void LeaseBook::settle(const Interrupt& interrupt) {
     std::ignore = finish_recovery();
     bool interrupted = false;
@@ -274,6 +277,19 @@ void LeaseBook::settle(const Interrupt& interrupt) {
     // Before the refill, so that no lease is forgotten while its pages are still to be fetched.
     leases_.remove_if([](const Entry& lease) { return !lease.has_units() && lease.has_ended(); });
     refill(wanted());
+}
+
+// The one that has been due for longest goes first, so that a long sweep starves no other.
+void LeaseBook::sweep_leases(const Interrupt& interrupt) {
+    const Clock::time_point now = Clock::now();
+    std::multimap<Clock::time_point, Entry*> due;
+    for (Entry& lease : leases_) {
+        if (lease.owners.next_sweep() <= now) due.emplace(lease.owners.next_sweep(), &lease);
+    }
+    for (const auto& [since, lease] : due) {
+        lease->owners.sweep(lease->contents, interrupt);
+        if (interrupt()) return;
+    }
 }
 
 void LeaseBook::audit_leases(Clock::time_point due_by, const Interrupt& interrupt) {
@@ -303,6 +319,7 @@ bool LeaseBook::is_abandoned(const Entry& lease) const {
 void LeaseBook::begin_drain(Entry& lease) {
     if (lease.state == LeaseState::kEmptying) return;
     lease.missing_before = shortfall();
+    lease.owners = {};
     // A lease that was never handed back has no witness. Only the stock shows when it has gone.
     if (lease.state == LeaseState::kOpen && !lease.has_ended) {
         lease.has_ended = [this, deadline = Clock::now() + kTeardown] {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "agent/leases/lease.h"
+#include "agent/leases/lease_owners.h"
 
 namespace verbshare {
 
@@ -55,9 +56,12 @@ public:
     Result<std::optional<OpenedLease>> find_open(const LeaseRequest& request);
     // Gives a recovered lease its contents. `table_fd` is a pod's, and is not kept.
     Result<> take_back(const LeaseRequest& request, uint64_t id, Contents contents, int table_fd);
+    // Of a lease that one of those three has just returned or taken.
+    LeaseOwners& owners_of(const LeaseRequest& request);
 
     // Drains the abandoned leases, forgets those that have ended, and refills the stock.
     void settle(const Interrupt& interrupt);
+    void sweep_leases(const Interrupt& interrupt);
     void audit_leases(Clock::time_point due_by, const Interrupt& interrupt);
 
     LeaseReport report() const;
@@ -66,6 +70,7 @@ private:
     struct Entry : Lease {
         Contents contents;  // with no context while it awaits its hand-back, and once emptied
         std::shared_ptr<Fd> table;
+        LeaseOwners owners;
         Context::Witness has_ended;  // once it has been open
         Clock::time_point next_audit;
         Emptying emptying;
@@ -74,6 +79,9 @@ private:
 
         void enter(LeaseState next);
         void schedule_audit();
+        bool is_open_for(const LeaseRequest& own) const {
+            return state == LeaseState::kOpen && contents.context && request.grants == own.grants;
+        }
         bool occupies(const UnitSet& units) const {
             return has_units() && overlap(request.units, units);
         }

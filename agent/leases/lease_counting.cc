@@ -16,7 +16,8 @@ LeaseReport LeaseBook::report() const {
         report.leases.emplace_back(lease).quota = quota_for(lease.request.units);
         if (now - lease.since < kDrainGrace) report.owed = report.owed.plus(lease.owed);
         if (lease.state == LeaseState::kOpen)
-            report.next_audit = std::min(report.next_audit, lease.next_audit);
+            report.next_check =
+                std::min({report.next_check, lease.next_audit, lease.owners.next_sweep()});
     }
     if (stock_) {
         report.held = stock_->held();

@@ -39,7 +39,8 @@ Outcome prepare_lease(LeaseBook& book, const LeaseRequest& request) {
 LeaseService::Pending LeaseService::open(const PodRequest& request, Answer answer) {
     const Grants grants = grants_of(request.credentials);
     const auto work = [request](DeviceState& device, const LeaseRequest& on_device) {
-        return open_lease(device.book, on_device, request.credentials, *request.budget);
+        return open_lease(device.book, on_device, request.credentials, *request.budget,
+                          request.keeps_records);
     };
     return begin(addresses_of(grants), grants, request.timeout, work,
                  [this, answer = std::move(answer), began = Clock::now()](const auto& leases) {
@@ -49,7 +50,8 @@ LeaseService::Pending LeaseService::open(const PodRequest& request, Answer answe
 }
 
 Outcome open_lease(LeaseBook& book, const LeaseRequest& request,
-                   const std::vector<Credential>& credentials, LeaseBudget& budget) {
+                   const std::vector<Credential>& credentials, LeaseBudget& budget,
+                   bool keeps_records) {
     // An opener has no lease through these fds. An agent that died before it answered left a hold.
     give_up_holds(credentials, book.address());
     if (Outcome drained = book.drain_abandoned(request.units); !is_done(drained)) return drained;
@@ -71,6 +73,9 @@ Outcome open_lease(LeaseBook& book, const LeaseRequest& request,
         if (!fresh) return fresh.error();
         lease = std::move(*fresh);
     }
+    LeaseOwners& owners = book.owners_of(request);
+    if (auto admitted = owners.admit(keeps_records); !admitted) return admitted.error();
+    if (keeps_records) lease->owners = owners.file();
     if (auto held = place_holds(credentials, book.address(), lease->id); !held) return held.error();
     return Done{std::move(lease)};
 }
@@ -81,6 +86,7 @@ Result<LeaseService::Pending> LeaseService::hand_back(const PodRequest& request,
     struct Handed {
         int context_fd;
         int table_fd;
+        int owners_fd;
         wire::Table table;
     };
     const Grants grants = grants_of(request.credentials);
@@ -91,13 +97,15 @@ Result<LeaseService::Pending> LeaseService::hand_back(const PodRequest& request,
     }
     std::vector<std::string> addresses;
     const auto handed = std::make_shared<std::map<std::string, Handed>>();
-    for (const auto& [context_fd, table_fd] : request.devices) {
+    for (const auto& [context_fd, table_fd, owners_fd] : request.devices) {
         auto table = wire::Table::read(table_fd, max_entries);
         if (!table) return table.error();
+        const Result<> sound = request.keeps_records ? wire::check_owners(owners_fd) : Result<>();
+        if (!sound) return sound.error();
         const std::string& address = addresses.emplace_back(table->header().address.data());
         if (std::erase(left_out, address) == 0)
             return fail(EINVAL, "a table is repeated, or is of a device that these grants lack");
-        handed->emplace(address, Handed{context_fd, table_fd, std::move(*table)});
+        handed->emplace(address, Handed{context_fd, table_fd, owners_fd, std::move(*table)});
     }
     for (const std::string& address : left_out) {
         give_up_holds(request.credentials, address);
@@ -106,7 +114,8 @@ Result<LeaseService::Pending> LeaseService::hand_back(const PodRequest& request,
     const auto work = [request, handed](DeviceState& device, const LeaseRequest& on_device) {
         const Handed& own = handed->at(device.book.address());
         return hand_back_lease(device.book, on_device, request.credentials,
-                               device.nic.adopt(own.context_fd), own.table, own.table_fd);
+                               device.nic.adopt(own.context_fd), own.table, own.table_fd,
+                               own.owners_fd);
     };
     // The agent may have only just started, and not have found its devices yet.
     const auto timeout = std::max<Clock::duration>(request.timeout, std::chrono::seconds(5));
@@ -115,18 +124,20 @@ Result<LeaseService::Pending> LeaseService::hand_back(const PodRequest& request,
 
 Outcome hand_back_lease(LeaseBook& book, const LeaseRequest& request,
                         const std::vector<Credential>& credentials,
-                        const Result<ContextPtr>& context, const wire::Table& table, int table_fd) {
+                        const Result<ContextPtr>& context, const wire::Table& table, int table_fd,
+                        int owners_fd) {
     // A holder can forge a table, but only its own container is ever given it.
     const wire::TableHeader& header = table.header();
-    const Result<> taken =
-        !context ? context.error()
-                 : book.take_back(request, header.lease_id,
-                                  {.context = *context,
-                                   .pd = {header.pd_handle, header.pd_number},
-                                   .shared_page = header.shared_page,
-                                   .pages = {table.pages().begin(), table.pages().end()},
-                                   .vars = {table.vars().begin(), table.vars().end()}},
-                                  table_fd);
+    Result<> taken = !context
+                         ? context.error()
+                         : book.take_back(request, header.lease_id,
+                                          {.context = *context,
+                                           .pd = {header.pd_handle, header.pd_number},
+                                           .shared_page = header.shared_page,
+                                           .pages = {table.pages().begin(), table.pages().end()},
+                                           .vars = {table.vars().begin(), table.vars().end()}},
+                                          table_fd);
+    if (taken) taken = book.owners_of(request).take_back(owners_fd);
     if (!taken && taken.code() != EIO) return taken.error();
     // A reset that the holder had not yet noticed.
     if (!taken) give_up_holds(credentials, book.address());

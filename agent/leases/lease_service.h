@@ -11,8 +11,9 @@ namespace verbshare {
 struct PodRequest {
     std::chrono::milliseconds timeout;
     std::vector<Credential> credentials;
-    // Of a hand-back, unchecked: a uverbs fd and a table for each device.
-    std::vector<std::pair<int, int>> devices;
+    bool keeps_records = false;  // of its objects' owners
+    // Of a hand-back, unchecked: for each device a uverbs fd, a table, and an owners file or -1.
+    std::vector<std::array<int, 3>> devices;
     std::shared_ptr<void> fds;  // keeps all those open
     std::shared_ptr<LeaseBudget> budget;
 };
@@ -55,9 +56,11 @@ private:
 // One device's part of each call, on that device's worker.
 Outcome prepare_lease(LeaseBook& book, const LeaseRequest& request);
 Outcome open_lease(LeaseBook& book, const LeaseRequest& request,
-                   const std::vector<Credential>& credentials, LeaseBudget& budget);
+                   const std::vector<Credential>& credentials, LeaseBudget& budget,
+                   bool keeps_records = true);
 Outcome hand_back_lease(LeaseBook& book, const LeaseRequest& request,
                         const std::vector<Credential>& credentials,
-                        const Result<ContextPtr>& context, const wire::Table& table, int table_fd);
+                        const Result<ContextPtr>& context, const wire::Table& table, int table_fd,
+                        int owners_fd = -1);
 
 }  // namespace verbshare

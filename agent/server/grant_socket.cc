@@ -117,6 +117,7 @@ Result<PodRequest> GrantSocket::check(const wire::Request& header,
     std::vector<Fd>& fds = received->unchecked;
     PodRequest request{.timeout = std::min<std::chrono::milliseconds>(
                            std::chrono::milliseconds(header.timeout_ms), kMaxWait),
+                       .keeps_records = (header.flags & wire::kWithOwners) != 0,
                        .fds = received,
                        .budget = budget_};
     for (size_t i = 0; i < header.grant_count; ++i) {
@@ -139,8 +140,9 @@ Result<PodRequest> GrantSocket::check(const wire::Request& header,
                     wire::kMaxDevices)
             .with_fix("ask for fewer units, or use placement: pack");
     }
-    for (size_t i = header.grant_count; i < fds.size(); i += 2) {
-        request.devices.emplace_back(fds[i].get(), fds[i + 1].get());
+    for (size_t i = header.grant_count; i < fds.size(); i += wire::fds_per_device(header.flags)) {
+        request.devices.push_back(
+            {fds[i].get(), fds[i + 1].get(), request.keeps_records ? fds[i + 2].get() : -1});
     }
     return request;
 }
@@ -168,9 +170,13 @@ void GrantSocket::serve(Place connection, wire::RequestKind kind, const PodReque
 }
 
 void GrantSocket::answer(Place connection, const std::vector<OpenedLease>& leases) {
+    wire::Reply reply{.device_count = static_cast<uint32_t>(leases.size())};
     std::vector<int> fds;
     for (const OpenedLease& lease : leases) {
         fds.insert(fds.end(), {lease.context->fd(), lease.table->get()});
+        if (!lease.owners) continue;
+        fds.push_back(lease.owners->get());
+        reply.flags = wire::kWithOwners;
     }
     // After EAGAIN the library asks again, for as long as its timeout lasts.
     if (!fds.empty() && count_unread_fds() >= kMaxUnreadFds) {
@@ -179,7 +185,6 @@ void GrantSocket::answer(Place connection, const std::vector<OpenedLease>& lease
             fail(EAGAIN, "other processes of this container have yet to read their leases")
                 .with_fix("continue or end those that are stopped"));
     }
-    const wire::Reply reply{.device_count = static_cast<uint32_t>(leases.size())};
     if (auto sent = send_message(connection->socket.get(), bytes_of(reply), fds); !sent) {
         if (sent.code() == EPIPE) return close(connection);
         return refuse(connection,

@@ -72,6 +72,7 @@ uint64_t AgentWatcher::fingerprint() const {
     }
     for (uint32_t index = 0; index < devices_.size(); ++index) {
         add(devices_[index].table_file.get());
+        add(devices_[index].owners_file.get());
     }
     return hash;
 }

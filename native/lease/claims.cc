@@ -9,6 +9,19 @@ off_t slot_of(Kind kind, uint32_t index) {
     return kind == Kind::kPage ? wire::page_slot(index) : wire::var_slot(index);
 }
 
+// Whether an entry that nobody has locked may still be in use.
+bool is_withheld(const HeldDevice& device, Kind kind, uint32_t index) {
+    if (!device.owners) return false;
+    if (kind == Kind::kVar) return device.owners->exported_vars[index] != 0;
+    const wire::PageUser user = device.owners->page_users[index];
+    return wire::is_taken(user.generation) &&
+           device.owners->generations[user.slot % wire::kMaxSlots] == user.generation;
+}
+
+bool is_page_used(const HeldDevice& device, uint32_t index) {
+    return is_locked(device, wire::page_slot(index)) || is_withheld(device, Kind::kPage, index);
+}
+
 Error past_quota(const HeldDevice& device, Kind kind, size_t quota) {
     if (kind == Kind::kPage) {
         return fail(EDQUOT, "the lease's ", quota, " page", quota == 1 ? "" : "s", " on ",
@@ -58,7 +71,7 @@ Use count_use(const HeldDevice& device) {
         if (is_locked(device, wire::page_slot(index))) ++use.pages;
     }
     for (uint32_t index = 0; index < device.header().var_count; ++index) {
-        if (is_locked(device, wire::var_slot(index)) ||
+        if (is_locked(device, wire::var_slot(index)) || is_withheld(device, Kind::kVar, index) ||
             is_locked(device, wire::mapped_var_slot(index))) {
             ++use.vars;
         }
@@ -69,12 +82,19 @@ Use count_use(const HeldDevice& device) {
 uint32_t count_reservable(const HeldDevice& device, uint32_t most) {
     uint32_t count = 0;
     for (uint32_t index = 0; index < device.header().page_count && count < most; ++index) {
-        if (!is_locked(device, wire::page_slot(index)) &&
-            !is_locked(device, wire::reserved_page_slot(index))) {
+        if (!is_page_used(device, index) && !is_locked(device, wire::reserved_page_slot(index))) {
             ++count;
         }
     }
     return count;
+}
+
+void give_up_pages(const HeldDevice& device, wire::PageUser user) {
+    for (uint32_t index = 0; device.owners && index < device.header().page_count; ++index) {
+        if (is_locked(device, wire::page_slot(index))) continue;
+        wire::PageUser expected = user;
+        device.owners->page_users[index].compare_exchange_strong(expected, {});
+    }
 }
 
 Claims::~Claims() {
@@ -94,7 +114,7 @@ bool Claims::reserve(uint32_t count, Reservation reservation) {
         }
         reserved_[index] = true;
         if (got < firm ? static_cast<bool>(try_lock(Kind::kPage, index))
-                       : !is_locked(device_, wire::page_slot(index))) {
+                       : !is_page_used(device_, index)) {
             ++got;
         } else {
             unreserve(index);
@@ -119,6 +139,7 @@ Result<uint32_t> Claims::claim_first(Kind kind, Predicate wanted) {
         claims.mine[index] = true;
         claims.next = index + 1;
         ++claims.count;
+        if (kind == Kind::kPage && device_.owners) device_.owners->page_users[index] = user_;
         if (kind == Kind::kPage && reserved_[index]) unreserve(index);
         return index;
     }
@@ -144,7 +165,21 @@ Result<uint32_t> Claims::claim(Kind kind) {
 void Claims::release(Kind kind, uint32_t index) {
     leave_claims_to_parent();
     OfKind& claims = of(kind);
+    if (kind == Kind::kVar && device_.owners) device_.owners->exported_vars[index] = 0;
     if (!locks_ || !claims.mine[index]) return;
+    if (kind == Kind::kPage && device_.owners) device_.owners->page_users[index] = wire::PageUser();
+    unlock(kind, index);
+}
+
+void Claims::note_exported_var(uint32_t index) {
+    leave_claims_to_parent();
+    if (!device_.owners || !of(Kind::kVar).mine[index]) return;
+    device_.owners->exported_vars[index] = 1;
+    unlock(Kind::kVar, index);
+}
+
+void Claims::unlock(Kind kind, uint32_t index) {
+    OfKind& claims = of(kind);
     locks_->unlock(slot_of(kind, index));
     claims.mine[index] = false;
     claims.next = std::min(claims.next, index);
@@ -161,7 +196,10 @@ Result<> Claims::open_locks() {
 }
 
 Result<> Claims::try_lock(Kind kind, uint32_t index) {
-    return locks_->lock_exclusive(slot_of(kind, index));
+    auto locked = locks_->lock_exclusive(slot_of(kind, index));
+    if (!locked || !is_withheld(device_, kind, index)) return locked;
+    locks_->unlock(slot_of(kind, index));
+    return fail(EAGAIN, "it is still in use");
 }
 
 void Claims::unreserve(uint32_t index) {
@@ -176,6 +214,7 @@ void Claims::leave_claims_to_parent() {
     origin_ = Origin();
     if (locks_) parents_locks_ = std::exchange(locks_, std::nullopt);
     of_kind_ = {};
+    user_ = {};  // its pages are free when it ends, though the context may live on
     reserved_.reset();
 }
 

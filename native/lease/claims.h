@@ -42,6 +42,9 @@ Use count_use(const HeldDevice& device);
 // How many pages Claims::reserve could get now, up to `most`.
 uint32_t count_reservable(const HeldDevice& device, uint32_t most);
 
+// For a context whose program has closed its fds, and so its claims, though its queues live on.
+void give_up_pages(const HeldDevice& device, wire::PageUser user);
+
 enum class Kind : uint8_t { kPage, kVar };
 
 // No two owners reserve one page. Whether another may still claim it, when all else is in use:
@@ -57,12 +60,18 @@ public:
     Claims(const Claims&) = delete;
     ~Claims();
 
+    // Its pages will go to no other owner until they are released, or that context has been swept.
+    void set_user(wire::PageUser user) { user_ = user; }
     // Sets pages aside for this owner's next claims: all of `count`, or none.
     bool reserve(uint32_t count, Reservation reservation);
     // Returns the entry's index. EDQUOT if all are taken.
     Result<uint32_t> claim(Kind kind);
     // Does nothing for an entry that is another owner's.
     void release(Kind kind, uint32_t index);
+
+    // An exported VAR may outlive its owner, and be freed by another. It is lent to nobody until
+    // then.
+    void note_exported_var(uint32_t index);
 
     uint32_t count_claimed(Kind kind) const { return of_kind_[static_cast<size_t>(kind)].count; }
 
@@ -84,11 +93,13 @@ private:
     // EAGAIN if it could lock none of the entries that `wanted` accepts.
     template <typename Predicate>
     Result<uint32_t> claim_first(Kind kind, Predicate wanted);
+    void unlock(Kind kind, uint32_t index);
     void unreserve(uint32_t index);
     void leave_claims_to_parent();
 
     const HeldDevice& device_;
     Origin origin_;
+    wire::PageUser user_;
     std::optional<TableLocks> locks_;
     // Kept open, because a child that outlives its parent still has the parent's pages mapped.
     std::optional<TableLocks> parents_locks_;

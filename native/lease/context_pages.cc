@@ -77,6 +77,12 @@ bool ContextPages::reserve(uint32_t pages, Reservation reservation) {
     return claims_.reserve(pages, reservation);
 }
 
+void ContextPages::note_exported_var(uint32_t handle) {
+    const auto vars = device_.table.vars();
+    const auto var = std::ranges::find(vars, handle, &wire::Page::handle);
+    if (var != vars.end()) claims_.note_exported_var(var - vars.begin());
+}
+
 Result<> ContextPages::lend_page(ib_uverbs_ioctl_hdr& command, bool begins) {
     const wire::Page* page = &device_.header().shared_page;
     if (begins) {

@@ -29,6 +29,9 @@ public:
         return std::max(claims_.count_claimed(Kind::kPage), least_needed_);
     }
 
+    void set_user(wire::PageUser user) { claims_.set_user(user); }
+    void note_exported_var(uint32_t handle);
+
     // Whether its last ibv_context has been closed.
     bool finished() const { return contexts_ == 0; }
     const Holding& holding() const { return *holding_; }

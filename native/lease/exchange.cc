@@ -4,6 +4,8 @@
 
 #include "base/unix_socket.h"
 #include "native/lease/clock.h"
+#include "native/lease/owned.h"
+#include "native/lease/process.h"
 
 namespace verbshare::lease {
 namespace {
@@ -22,7 +24,7 @@ Error hung_up() {
 }
 
 struct Response {
-    Fd connection;
+    uint16_t flags;
     ReceivedMessage message;
 };
 
@@ -37,11 +39,12 @@ public:
     std::span<const int> all() const { return {fds_.data(), size_}; }
 
 private:
-    std::array<int, wire::kMaxGrants + 2 * wire::kMaxDevices> fds_{};
+    std::array<int, wire::kMaxGrants + 3 * wire::kMaxDevices> fds_{};
     size_t size_ = 0;
 };
 
-Result<> wait_for_reply(int connection, int64_t deadline, int cancel) {
+Result<> wait_for_reply(int connection, const wire::Request& request, int cancel) {
+    const int64_t deadline = now_ms() + request.timeout_ms + kReplyGraceMs;
     std::array<pollfd, 2> watched{{{connection, POLLIN}, {cancel, POLLIN}}};
     while (true) {
         const int ready = poll(watched.data(), watched.size(), ms_until(deadline));
@@ -56,11 +59,10 @@ Result<> wait_for_reply(int connection, int64_t deadline, int cancel) {
     return {};
 }
 
-// EAGAIN for whatever a restart of the agent could explain.
-Result<Response> ask(const Grants& grants, const wire::Request& request, const PassedFds& fds,
-                     int cancel) {
+// Here and below, EAGAIN is for whatever a restart of the agent could explain.
+Result<Fd> send_request(const Grants& grants, const wire::Request& request, const PassedFds& fds) {
     auto connection = grants.connect();
-    if (!connection) return connection.error();
+    if (!connection) return connection;
     // An agent that refuses a connection outright has hung up already, but left its reason to read.
     const auto sent = send_message(connection->get(), bytes_of(request), fds.all());
     if (sent.code() == ETOOMANYREFS) {
@@ -71,15 +73,14 @@ Result<Response> ask(const Grants& grants, const wire::Request& request, const P
     if (!sent && sent.code() != EPIPE && sent.code() != ECONNRESET) {
         return sent.error().within("cannot reach the agent");
     }
-    const int64_t deadline = now_ms() + request.timeout_ms + kReplyGraceMs;
-    if (auto ready = wait_for_reply(connection->get(), deadline, cancel); !ready) {
-        return ready.error();
-    }
+    return connection;
+}
 
+Result<Response> receive_reply(int connection) {
     std::array<std::byte, wire::kMaxMessageSize> bytes;
-    auto message = receive_message(connection->get(), bytes);
+    auto message = receive_message(connection, bytes);
     // The reset is reported once, ahead of what was sent before it.
-    if (message.code() == ECONNRESET) message = receive_message(connection->get(), bytes);
+    if (message.code() == ECONNRESET) message = receive_message(connection, bytes);
     if (!message) return message.error().within("cannot read the agent's reply");
     if (message->size == 0) return hung_up();
     if (message->lost_fds) {
@@ -90,55 +91,102 @@ Result<Response> ask(const Grants& grants, const wire::Request& request, const P
     }
     const auto reply = wire::parse_reply({bytes.data(), message->size}, message->fd_count);
     if (!reply) return reply.error();
-    return Response{std::move(*connection), std::move(*message)};
+    return Response{reply->flags, std::move(*message)};
 }
 
-Result<Fd> take_lease(Response& answer, HeldDevices& devices) {
+Result<> take_lease(Response& answer, HeldDevices& devices) {
     ReceivedMessage& message = answer.message;
     if (message.fd_count == 0) return fail(EPROTO, "the agent sent a lease with no device");
-    for (size_t index = 0; index < message.fd_count; index += 2) {
-        auto device =
-            HeldDevice::adopt(std::move(message.fds[index]), std::move(message.fds[index + 1]));
+    const size_t stride = wire::fds_per_device(answer.flags);
+    for (size_t index = 0; index < message.fd_count; index += stride) {
+        const auto fds = std::span(message.fds).subspan(index, stride);
+        auto device = HeldDevice::adopt(std::move(fds[0]), std::move(fds[1]),
+                                        stride > 2 ? std::move(fds[2]) : Fd());
         if (!device) return device.error();
         devices.add(std::move(*device));
     }
-    return std::move(answer.connection);
+    return {};
+}
+
+// The agent makes a holder of whoever has the records open. A child that is forked now would be one
+// without the lease, which it could never hand back. So it closes them.
+template <typename Wait>
+Result<> wait_unlocked(const Grants& grants, int connection, Wait wait) {
+    PassedFds fds(grants);
+    if (connection >= 0) fds.add(connection);
+    const Owned<Unlocked> unlocked = make_owned<Unlocked>(fds.all());
+    return unlocked ? wait() : no_memory();
+}
+
+Result<Fd> try_to_fetch(const Grants& grants, uint32_t timeout_ms, HeldDevices& devices) {
+    const wire::Request request{
+        .grant_count = grants.size(), .timeout_ms = timeout_ms, .flags = wire::kWithOwners};
+    auto connection = send_request(grants, request, PassedFds(grants));
+    if (!connection) return connection;
+    const int fd = connection->get();
+    const auto ready = wait_unlocked(grants, fd, [&] { return wait_for_reply(fd, request, -1); });
+    auto answer = ready ? receive_reply(fd) : ready.error();
+    if (const auto taken = answer ? take_lease(*answer, devices) : answer.error(); !taken) {
+        return taken.error();
+    }
+    return connection;
+}
+
+Result<Fd> try_to_hand_back(const Grants& grants, const HeldDevices& devices, uint16_t flags,
+                            int cancel) {
+    wire::Request request{.kind = wire::RequestKind::kHandBack,
+                          .grant_count = grants.size(),
+                          .timeout_ms = kHandBackTimeoutMs,
+                          .flags = flags};
+    PassedFds fds(grants);
+    for (uint32_t index = 0; index < devices.size(); ++index) {
+        if (devices[index].was_reset()) continue;
+        fds.add(devices[index].uverbs.get());
+        fds.add(devices[index].table_file.get());
+        if (flags == wire::kWithOwners) fds.add(devices[index].owners_file.get());
+        ++request.device_count;
+    }
+    auto connection = send_request(grants, request, fds);
+    if (!connection) return connection;
+    const auto ready = wait_for_reply(connection->get(), request, cancel);
+    if (const auto answer = ready ? receive_reply(connection->get()) : ready.error(); !answer) {
+        return answer.error();
+    }
+    return connection;
 }
 
 }  // namespace
 
 Result<Fd> fetch_lease(const Grants& grants, uint32_t timeout_ms, HeldDevices& devices) {
     const int64_t deadline = now_ms() + timeout_ms;
-    const PassedFds fds(grants);
     Backoff backoff(kLongestOpenPauseMs);
     while (true) {
-        const wire::Request request{.grant_count = grants.size(),
-                                    .timeout_ms = static_cast<uint32_t>(ms_until(deadline))};
-        auto answer = ask(grants, request, fds, -1);
-        if (answer) return take_lease(*answer, devices);
-        if (answer.code() != EAGAIN) return answer.error();
+        auto connection = try_to_fetch(grants, ms_until(deadline), devices);
+        if (connection.code() != EAGAIN) return connection;
         if (auto valid = grants.check(); !valid) return valid.error();
         if (ms_until(deadline) == 0) {
-            return answer.error().within("no lease after ", timeout_ms, " ms").with_code(ETIMEDOUT);
+            return connection.error()
+                .within("no lease after ", timeout_ms, " ms")
+                .with_code(ETIMEDOUT);
         }
-        poll(nullptr, 0, std::min<int64_t>(backoff.next_ms(), ms_until(deadline)));
+        const auto paused = wait_unlocked(grants, -1, [&] {
+            poll(nullptr, 0, std::min<int64_t>(backoff.next_ms(), ms_until(deadline)));
+            return Result<>();
+        });
+        if (!paused) return paused.error();
     }
 }
 
 Result<Fd> hand_back(const Grants& grants, const HeldDevices& devices, int cancel) {
-    wire::Request request{.kind = wire::RequestKind::kHandBack,
-                          .grant_count = grants.size(),
-                          .timeout_ms = kHandBackTimeoutMs};
-    PassedFds fds(grants);
-    for (uint32_t index = 0; index < devices.size(); ++index) {
-        if (devices[index].was_reset()) continue;
-        fds.add(devices[index].uverbs.get());
-        fds.add(devices[index].table_file.get());
-        ++request.device_count;
+    if (devices[0].owners) {
+        auto connection = try_to_hand_back(grants, devices, wire::kWithOwners, cancel);
+        if (connection.code() != EPROTO) return connection;
+        // The node has gone back to 0.1.0's agent, which gives later holders no owners file.
+        for (uint32_t index = 0; index < devices.size(); ++index) {
+            devices[index].owners->unrecorded_holder = 1;
+        }
     }
-    auto answer = ask(grants, request, fds, cancel);
-    if (!answer) return answer.error();
-    return std::move(answer->connection);
+    return try_to_hand_back(grants, devices, 0, cancel);
 }
 
 }  // namespace verbshare::lease

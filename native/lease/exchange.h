@@ -22,7 +22,8 @@ private:
 };
 
 // Fetches the lease into `devices`, and returns the connection. It asks again while the agent is
-// away or says to, and then fails with ETIMEDOUT.
+// away or says to, and then fails with ETIMEDOUT. Under the ProcessLock, which it lets go while
+// it waits.
 Result<Fd> fetch_lease(const Grants& grants, uint32_t timeout_ms, HeldDevices& devices);
 
 // One attempt to give the devices that still work to a new agent. Returns the connection. EAGAIN if

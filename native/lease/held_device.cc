@@ -6,7 +6,7 @@
 
 namespace verbshare::lease {
 
-Result<HeldDevice> HeldDevice::adopt(Fd uverbs, Fd table_file) {
+Result<HeldDevice> HeldDevice::adopt(Fd uverbs, Fd table_file, Fd owners_file) {
     auto table = wire::Table::read(table_file.get());
     if (!table) return table.error();
     struct stat status {};
@@ -14,7 +14,15 @@ Result<HeldDevice> HeldDevice::adopt(Fd uverbs, Fd table_file) {
         return fail(EPROTO, "the agent's fd for ", table->header().name.data(), " is not a device")
             .with_fix("a simulated NIC needs the simulator's LD_PRELOAD");
     }
-    return HeldDevice{std::move(uverbs), std::move(table_file), std::move(*table), status.st_rdev};
+    HeldDevice device{std::move(uverbs), std::move(table_file), std::move(*table), status.st_rdev};
+    if (!owners_file) return device;
+    if (auto sound = wire::check_owners(owners_file.get()); !sound) return sound.error();
+    auto owners = wire::map_owners(owners_file.get());
+    // EAGAIN is the memlock limit, after mlockall.
+    if (!owners) return owners.error().with_code(ENOMEM);
+    device.owners_file = std::move(owners_file);
+    device.owners = std::move(*owners);
+    return device;
 }
 
 Text<131> HeldDevice::label() const {

@@ -4,13 +4,14 @@
 
 #include "base/fd.h"
 #include "base/result.h"
+#include "wire/owners.h"
 #include "wire/table.h"
 
 namespace verbshare::lease {
 
 // The part of a lease that is on one device.
 struct HeldDevice {
-    static Result<HeldDevice> adopt(Fd uverbs, Fd table_file);
+    static Result<HeldDevice> adopt(Fd uverbs, Fd table_file, Fd owners_file = {});
 
     const wire::TableHeader& header() const { return table.header(); }
     // "mlx5_0 (0000:3b:00.0)", for messages.
@@ -28,6 +29,9 @@ struct HeldDevice {
     Fd table_file;
     wire::Table table;
     dev_t number;
+    // Both are empty if the agent was of 0.1.0.
+    Fd owners_file;
+    wire::OwnersMap owners;
 };
 
 // For a lease whose table has no BlueFlame pages.

@@ -30,26 +30,23 @@ Result<HoldingRef> Holding::open(const OpenOptions& options) {
     const Uncancellable uncancellable;
     const auto timeout_ms = choose_timeout(options);
     if (!timeout_ms) return timeout_ms.error();
+    // So that a forked child has either the whole holding or none of its fds.
+    const ProcessLock lock;
     Owned<Holding> holding = make_owned<Holding>();
     if (!holding) return no_memory();
     const char* directory =
         options.grants_directory != nullptr ? options.grants_directory : default_grants_directory();
     if (auto found = holding->grants_.find(directory); !found) return found.error();
 
-    {
-        // If the parent has gone, only this child can give a new agent the lease that it asks for.
-        const ProcessLock lock;
-        for (Holding* other = newest; other != nullptr; other = other->older_) {
-            other->watcher_.resume_after_fork();
-        }
+    // If the parent has gone, only this child can give a new agent the lease that it asks for.
+    for (Holding* other = newest; other != nullptr; other = other->older_) {
+        other->watcher_.resume_after_fork();
     }
     auto connection = fetch_lease(holding->grants_, *timeout_ms, holding->devices_);
     if (!connection) return connection.error();
     if (auto started = holding->watcher_.start(std::move(*connection)); !started) {
         return started.error();
     }
-
-    const ProcessLock lock;
     holding->older_ = std::exchange(newest, holding.get());
     return HoldingRef(holding.release());
 }
@@ -79,7 +76,8 @@ bool Holding::retain() {
 void ReleaseHolding::operator()(Holding* holding) const {
     if (--holding->references_ != 0) return;
     const Uncancellable uncancellable;
-    Owned<Holding> doomed;  // outlives the lock
+    const Unforkable unforkable;  // a child would be left with a hold that it knows nothing of
+    Owned<Holding> doomed;        // outlives the lock
     const ProcessLock lock;
     Holding** link = &newest;
     while (*link != holding) {

@@ -1,6 +1,7 @@
 #include "native/lease/lending.h"
 
 #include "native/lease/context_pages.h"
+#include "native/lease/export_hooks.h"
 #include "native/lease/memlock.h"
 #include "native/lease/owned.h"
 #include "native/lease/page_budget.h"
@@ -10,8 +11,17 @@ namespace verbshare::lease {
 namespace {
 
 struct Loan {
+    Loan(int context_fd, Holding::Match match, Opening opening, Loan* older)
+        : fd(context_fd),
+          pages(std::move(match)),
+          owner(pages.holding(), pages.device(), opening),
+          next(older) {
+        pages.set_user(owner.page_user());
+    }
+
     int fd;
     ContextPages pages;
+    Owner owner;  // ends first, so that the queues go before their pages
     Origin origin;
     uint32_t completion_queues = 0;
     Loan* next = nullptr;
@@ -23,6 +33,7 @@ Loan* loans = nullptr;  // under the ProcessLock
 struct Importing {
     int fd = -1;
     Reservation reservation = Reservation::kFirm;
+    Opening opening = Opening::kImported;
     bool has_loan = false;
 };
 thread_local Importing importing;
@@ -42,8 +53,13 @@ void abandon(Loan* loan) {
 }
 
 // Decides whether the ibv_context that begins on `fd` is a lease's, and makes its loan.
-Result<> begin_context(int fd) {
+Result<> begin_context(int fd, Opening opening) {
     Holding::Match match = Holding::find_context(fd);
+    if (match.holding) {
+        // The agent may be away, or may not have noticed a death yet.
+        sweep(*match.holding, *match.device);
+        hook_exports();
+    }
     const ProcessLock lock;
     Loan* earlier = *link_to(fd);
     if (earlier != nullptr && match.holding && !earlier->origin.inherited() &&
@@ -53,9 +69,15 @@ Result<> begin_context(int fd) {
     }
     abandon(earlier);
     if (!match.holding) return {};
+    for (const Loan* loan = loans; loan != nullptr; loan = loan->next) {
+        const Holding& holding = loan->pages.holding();
+        if (&holding == match.holding.get() || holding.intact()) continue;
+        if (loan->pages.device().header().lease_id != match.device->header().lease_id) continue;
+        give_up_pages(*match.device, loan->owner.page_user());
+    }
     void* memory = malloc(sizeof(Loan));
     if (memory == nullptr) return no_memory();
-    loans = new (memory) Loan{.fd = fd, .pages = ContextPages(std::move(match)), .next = loans};
+    loans = new (memory) Loan(fd, std::move(match), opening, loans);
     return {};
 }
 
@@ -72,23 +94,41 @@ void note_usage(const HeldDevice& device, Kind kind, bool refused) {
     note_peak_usage(device, kind, pages, refused);
 }
 
-Answer answer(int fd, ib_uverbs_ioctl_hdr& command) {
-    const Uncancellable uncancellable;
-    const bool begins = importing.fd == fd && wants_non_cached_page(command);
-    if (begins && !std::exchange(importing, {}).has_loan) {
-        if (auto begun = begin_context(fd); !begun) return begun;
-    }
-    Owned<Loan> finished;  // outlives the lock, since it may hold the last HoldingRef
+// A loan lasts until its context is closed, which no thread may do during another's call on it.
+Loan* find_loan(int fd) {
+    const ProcessLock lock;
+    return *link_to(fd);
+}
+
+// `may_sweep`: a refusal is not yet final.
+Answer lend(int fd, ib_uverbs_ioctl_hdr& command, bool begins, bool may_sweep) {
+    Owned<Loan> finished;  // outlives the lock, since it sweeps and may hold the last HoldingRef
     const ProcessLock lock;
     Loan** link = link_to(fd);
     if (*link == nullptr) return std::nullopt;
     ContextPages& pages = (*link)->pages;
     Answer outcome = pages.answer(command, begins);
     if (const auto kind = kind_asked_for(command); kind && outcome) {
-        note_usage(pages.device(), *kind, outcome->code() == EDQUOT);
+        note_usage(pages.device(), *kind, outcome->code() == EDQUOT && !may_sweep);
     }
     if (pages.finished()) finished.reset(std::exchange(*link, (*link)->next));
     return outcome;
+}
+
+Answer answer(int fd, ib_uverbs_ioctl_hdr& command) {
+    const Uncancellable uncancellable;
+    const bool begins = importing.fd == fd && wants_non_cached_page(command);
+    if (const Importing begun = begins ? std::exchange(importing, {}) : Importing();
+        begins && !begun.has_loan) {
+        if (auto made = begin_context(fd, begun.opening); !made) return made;
+    }
+    if (kind_asked_for(command) == Kind::kVar) hook_exports();
+    const bool wants_page = kind_asked_for(command) == Kind::kPage;
+    Answer outcome = lend(fd, command, begins, wants_page);
+    if (!wants_page || !outcome || outcome->code() != EDQUOT) return outcome;
+    // The pages of a process that has ended are lent again only once its queues have gone.
+    if (const Loan* loan = find_loan(fd)) sweep(loan->pages.holding(), loan->pages.device());
+    return lend(fd, command, begins, false);
 }
 
 // The context has failed, or another copy of this code has answered for it.
@@ -112,7 +152,7 @@ void follow_open(int fd, ib_uverbs_ioctl_hdr& command, const IoctlChain& chain) 
         if (command.num_attrs == 1) expect_budget_on(fd);
     } else if (is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT)) {
         end_import();
-        importing = {fd, chain.reservation};
+        importing = {fd, chain.reservation, chain.opening};
     } else if (is_method(command, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT)) {
         end_import();
         const ProcessLock lock;
@@ -148,6 +188,27 @@ void count_queue(int fd, const ib_uverbs_ioctl_hdr& command) {
     if (command.method_id == UVERBS_METHOD_CQ_DESTROY && count != 0) --count;
 }
 
+// Null unless a context on `fd` is a lease's, and this process can record its calls.
+Owner* find_owner(int fd) {
+    if (ProcessLock::is_held()) return nullptr;  // one of this code's own queries
+    const Uncancellable uncancellable;
+    const ProcessLock lock;
+    Loan* loan = *link_to(fd);
+    return loan != nullptr && loan->owner.join() ? &loan->owner : nullptr;
+}
+
+int record_and_forward(int fd, ib_uverbs_ioctl_hdr& command, IoctlCall forward, int errno_before) {
+    using enum uverbs::Object;
+    const auto effect = uverbs::Effect::of(command);
+    const bool matters =
+        effect.kind != uverbs::Effect::Kind::kNone && effect.type != kUar && effect.type != kVar;
+    Owner* owner = matters ? find_owner(fd) : nullptr;
+    if (owner != nullptr && (effect.type == kDevx || effect.type == kUmem)) hook_exports();
+    errno = errno_before;
+    return owner != nullptr ? owner->send(fd, command, effect, forward)
+                            : forward(fd, RDMA_VERBS_IOCTL, &command);
+}
+
 // Apart from lend_or_forward, which must stay small: it runs for every ioctl, even in a signal
 // handler.
 [[gnu::noinline]] int handle(int fd, ib_uverbs_ioctl_hdr& command, const IoctlChain& chain) {
@@ -160,8 +221,7 @@ void count_queue(int fd, const ib_uverbs_ioctl_hdr& command) {
         return *outcome ? 0 : -1;
     }
 
-    errno = errno_before;
-    const int result = chain.forward(fd, RDMA_VERBS_IOCTL, &command);
+    const int result = record_and_forward(fd, command, chain.forward, errno_before);
     if (result == 0) count_queue(fd, command);
     if (const int code = errno; result != 0 && (code == ENOMEM || code == EPERM)) {
         if (const auto failure = pinning_failure(fd, command, code)) chain.explain(*failure);
@@ -185,7 +245,7 @@ bool start_borrowing() {
     const Uncancellable uncancellable;
     // Set aside, because begin_context sends commands, which end the import in every copy.
     Importing begun = std::exchange(importing, {});
-    begun.has_loan = begin_context(begun.fd) && borrows_pages(begun.fd);
+    begun.has_loan = begin_context(begun.fd, begun.opening) && borrows_pages(begun.fd);
     importing = begun;
     return begun.has_loan;
 }
@@ -197,9 +257,21 @@ bool reserve_for_new_context(uint32_t pages) {
     return loan != nullptr && loan->pages.reserve(pages, importing.reservation);
 }
 
-bool borrows_pages(int fd) {
+void keep_exported(uverbs::Object type, uint32_t handle) {
+    const Uncancellable uncancellable;
     const ProcessLock lock;
-    return *link_to(fd) != nullptr;
+    for (Loan* loan = loans; loan != nullptr; loan = loan->next) {
+        if (type == uverbs::Object::kVar) loan->pages.note_exported_var(handle);
+        if (loan->owner.owns(type, handle)) keep_object(loan->pages.device(), type, handle);
+    }
+}
+
+void keep_imported(int fd, uverbs::Object type, uint32_t handle) {
+    if (const Loan* loan = find_loan(fd)) keep_object(loan->pages.device(), type, handle);
+}
+
+bool borrows_pages(int fd) {
+    return find_loan(fd) != nullptr;
 }
 
 uint32_t count_completion_queues(int fd) {

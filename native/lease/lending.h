@@ -2,6 +2,7 @@
 
 #include "base/result.h"
 #include "native/lease/claims.h"
+#include "native/lease/owner.h"
 
 // Lending: libmlx5's requests for UAR pages and VARs are answered from a lease's table.
 //
@@ -14,8 +15,6 @@
 // begin answers for it, and the table's locks keep the contexts of both apart.
 namespace verbshare::lease {
 
-using IoctlCall = int (*)(int fd, unsigned long request, void* argument);
-
 struct IoctlChain {
     // Takes whatever is not answered here.
     IoctlCall forward;
@@ -24,6 +23,7 @@ struct IoctlChain {
     void (*explain)(const Error& error);
     // Of the pages for a context's QPs outside a TD.
     Reservation reservation = Reservation::kFirm;
+    Opening opening = Opening::kImported;
 };
 
 // Stands in for ioctl(2), on any fd and from any thread. It may be reentered through `chain`.
@@ -33,6 +33,11 @@ int lend_or_forward(int fd, unsigned long request, void* argument, const IoctlCh
 bool start_borrowing();
 // For that context. False if the lease has too few pages left.
 bool reserve_for_new_context(uint32_t pages);
+
+// For an export or import that sends no command. An export does not name its context, so it counts
+// for each of this process's that has such an object.
+void keep_exported(uverbs::Object type, uint32_t handle);
+void keep_imported(int fd, uverbs::Object type, uint32_t handle);
 
 // Whether an ibv_context on `fd` borrows through this copy.
 bool borrows_pages(int fd);

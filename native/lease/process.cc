@@ -3,7 +3,9 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <utility>
 
 namespace verbshare::lease {
 namespace {
@@ -11,13 +13,18 @@ namespace {
 pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 pthread_mutex_t fork_gate = PTHREAD_MUTEX_INITIALIZER;
 std::atomic<uint32_t> unforkable = 0;
-uint64_t forks = 0;  // changes only in a new child, which has one thread
+thread_local bool holds_mutex = false;
+thread_local uint32_t unforkable_depth = 0;
+Unlocked* waits = nullptr;  // under the mutex
+uint64_t forks = 0;         // changes only in a new child, which has one thread
 
 void lock() {
     pthread_mutex_lock(&mutex);
+    holds_mutex = true;
 }
 
 void unlock() {
+    holds_mutex = false;
     pthread_mutex_unlock(&mutex);
 }
 
@@ -37,6 +44,7 @@ void after_fork() {
 
 void enter_child() {
     ++forks;
+    Unlocked::close_all_in_child();
     after_fork();
 }
 
@@ -48,6 +56,7 @@ void watch_forks() {
 }
 
 Unforkable::Unforkable() {
+    if (unforkable_depth++ != 0) return;
     watch_forks();
     pthread_mutex_lock(&fork_gate);
     ++unforkable;
@@ -55,7 +64,7 @@ Unforkable::Unforkable() {
 }
 
 Unforkable::~Unforkable() {
-    --unforkable;
+    if (--unforkable_depth == 0) --unforkable;
 }
 
 ProcessLock::ProcessLock() {
@@ -65,6 +74,32 @@ ProcessLock::ProcessLock() {
 
 ProcessLock::~ProcessLock() {
     unlock();
+}
+
+bool ProcessLock::is_held() {
+    return holds_mutex;
+}
+
+Unlocked::Unlocked(std::span<const int> fds)
+    : count_(fds.size()), next_(std::exchange(waits, this)) {
+    std::ranges::copy(fds, fds_.begin());
+    unlock();
+}
+
+Unlocked::~Unlocked() {
+    lock();
+    Unlocked** link = &waits;
+    while (*link != this) {
+        link = &(*link)->next_;
+    }
+    *link = next_;
+}
+
+void Unlocked::close_all_in_child() {
+    const Uncancellable uncancellable;
+    for (; waits != nullptr; waits = waits->next_) {
+        std::ranges::for_each(std::span(waits->fds_).first(waits->count_), close);
+    }
 }
 
 Origin::Origin() : forks_(forks) {

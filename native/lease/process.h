@@ -1,6 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <span>
+
+#include "wire/protocol.h"
 
 namespace verbshare::lease {
 
@@ -12,10 +16,29 @@ public:
     ProcessLock();
     ProcessLock(const ProcessLock&) = delete;
     ~ProcessLock();
+
+    // By this thread.
+    static bool is_held();
+};
+
+// Lets go of the ProcessLock for a wait. A child that is forked meanwhile closes `fds`, since it
+// lacks the thread that knows of them. Make it on the heap: a child reuses that thread's stack.
+class Unlocked {
+public:
+    explicit Unlocked(std::span<const int> fds);
+    Unlocked(const Unlocked&) = delete;
+    ~Unlocked();
+
+    static void close_all_in_child();
+
+private:
+    std::array<int, wire::kMaxGrants + 1> fds_{};
+    size_t count_;
+    Unlocked* next_;
 };
 
 // Holds off fork around a verb that takes one of rdma-core's locks, which the child would inherit
-// locked. Threads do not wait for each other. Never make one under another, or the ProcessLock.
+// locked. Threads do not wait for each other. Never make one under the ProcessLock.
 class Unforkable {
 public:
     Unforkable();

@@ -1,5 +1,5 @@
 add_library(verbshare SHARED
-    buffer.cc context.cc errors.cc exports.cc import_slot.cc lease.cc mkey.cc mr.cc pd.cc td.cc
+    buffer.cc context.cc errors.cc exports.cc lease.cc mkey.cc mr.cc pd.cc td.cc
     token.cc var.cc)
 add_library(verbshare::verbshare ALIAS verbshare)
 verbshare_runs_in_pod(verbshare)

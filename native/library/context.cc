@@ -2,11 +2,11 @@
 
 #include <atomic>
 
+#include "native/lease/import_slot.h"
 #include "native/lease/lending.h"
 #include "native/lease/page_budget.h"
 #include "native/library/errors.h"
 #include "native/library/exports.h"
-#include "native/library/import_slot.h"
 
 namespace verbshare::library {
 namespace {
@@ -56,11 +56,12 @@ Result<> start_lending() {
     const lease::ProcessLock lock;
     if (lending) return {};
     if (!budgeting) {
-        auto repointed = repoint_import("libmlx5.so.1", "getenv", intercept_getenv, forward_getenv);
+        auto repointed =
+            lease::repoint_import("libmlx5.so.1", "getenv", intercept_getenv, forward_getenv);
         if (!repointed) return repointed;
         budgeting = true;
     }
-    auto repointed = repoint_import("libibverbs.so.1", "ioctl", intercept, chain.forward);
+    auto repointed = lease::repoint_import("libibverbs.so.1", "ioctl", intercept, chain.forward);
     lending = static_cast<bool>(repointed);
     return repointed;
 }

@@ -56,7 +56,8 @@ int join_context(int fd, ib_uverbs_ioctl_hdr& request, const lease::IoctlChain& 
 }
 
 [[gnu::noinline]] int get_context(int fd, ib_uverbs_ioctl_hdr& command, IoctlCall forward) {
-    const lease::IoctlChain chain{forward, explain};
+    const lease::IoctlChain chain{
+        .forward = forward, .explain = explain, .opening = lease::Opening::kOpened};
     if (lease::Holding::find_context(fd).holding) return join_context(fd, command, chain);
     return lease::lend_or_forward(fd, RDMA_VERBS_IOCTL, &command, chain);
 }

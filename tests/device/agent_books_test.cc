@@ -95,7 +95,7 @@ TEST_F(AgentBooks, WhatAHolderDestroysIsReportedAndTouchesNoOtherLease) {
 
 TEST_F(AgentBooks, AKeptFdLeavesALeaseDrainingWithItsPagesBack) {
     ScriptedHolder lingering(start(0, 4, 2));
-    lingering.does({"open", "leave-cq", "keep-fd", "close"});
+    lingering.does({"open", "leave-objects", "keep-fd", "close"});
     ASSERT_TRUE(eventually([&] {
         const pb::Status status = node->status();
         return status.leases_size() == 1 && status.leases(0).state() == "draining" &&

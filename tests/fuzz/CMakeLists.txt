@@ -30,6 +30,7 @@ function(fuzz_target name)
 endfunction()
 
 fuzz_target(config verbshare_config)
+fuzz_target(owners verbshare_uverbs)
 fuzz_target(pod_protocol verbshare_wire)
 fuzz_target(state_files state_readers ZLIB::ZLIB)
 

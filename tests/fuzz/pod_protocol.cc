@@ -28,7 +28,8 @@ void read_request(Bytes bytes, size_t fd_count) {
     require(request->grant_count >= 1 && request->grant_count <= wire::kMaxGrants &&
                 request->device_count <= wire::kMaxDevices,
             "a request is within the limits");
-    require(request->grant_count + 2 * request->device_count == fd_count,
+    require(request->grant_count + wire::fds_per_device(request->flags) * request->device_count ==
+                fd_count,
             "a request accounts for every fd");
     require(request->kind == wire::RequestKind::kHandBack ||
                 (request->kind == wire::RequestKind::kOpen && request->device_count == 0),
@@ -39,7 +40,7 @@ void read_reply(Bytes bytes, size_t fd_count) {
     const auto reply = wire::parse_reply(bytes, fd_count);
     if (!reply) return check_refusal(reply.error());
     require(reply->error == 0 && reply->device_count <= wire::kMaxDevices &&
-                2 * reply->device_count == fd_count,
+                wire::fds_per_device(reply->flags) * reply->device_count == fd_count,
             "a reply accounts for every fd");
 }
 

@@ -106,17 +106,18 @@ private:
     }
 
     // By a child, as a crashed worker does: a process cannot close its lease under a CQ of its own.
-    static void leave_cq() {
+    static void leave_objects() {
         const pid_t child = fork();
         if (child == 0) {
             verbshare_lease* lease = nullptr;
             const verbshare_device* device = nullptr;
             _exit(verbshare_open(nullptr, &lease) || verbshare_get_device(lease, 0, &device) ||
-                  !ibv_create_cq(device->context, 1, nullptr, nullptr, 0));
+                  !ibv_create_cq(device->context, 1, nullptr, nullptr, 0) ||
+                  !ibv_alloc_pd(device->context));
         }
         int status = -1;
         waitpid(child, &status, 0);
-        require(status != 0, "no CQ");
+        require(status != 0, "no CQ or no PD");
     }
 
     void keep_mapping() {
@@ -153,11 +154,11 @@ private:
         {"check", [this] { call(verbshare_check(device_)); }},
         {"write", [this] { require(!Writer(device_).write(42), "the write was lost"); }},
         {"count-tds", [this] { count_tds(); }},
-        {"count-cqs", [this] { count_objects(uverbs::Object::kCq); }},
+        {"count-pds", [this] { count_objects(uverbs::Object::kPd); }},
         {"pd-number", [this] { answer_ = std::to_string(device_->pd_number); }},
         {"start-traffic", [this] { start_traffic(); }},
         {"traffic", [this] { report_traffic(); }},
-        {"leave-cq", leave_cq},
+        {"leave-objects", leave_objects},
         {"keep-fd", [this] { require(dup(fd()) < 0, "dup failed"); }},
         {"keep-mapping", [this] { keep_mapping(); }},
         {"steal-page", [this] { call(uverbs::alloc_uar(fd(), uverbs::PageType::kNonCached)); }},

@@ -43,17 +43,17 @@ TEST_F(Life, ALeaseLastsUntilItsLastHolderGoesAndTheNextIsFresh) {
     const Environment container = node.new_container(2);
     ScriptedHolder first(container);
     ScriptedHolder second(container);
-    first.does({"open", "leave-cq"});
+    first.does({"open", "leave-objects"});
     second.does({"open"});
     first.process().stop();
-    EXPECT_EQ(second.ask("count-cqs"), "1");
+    EXPECT_EQ(second.ask("count-pds"), "2");
     second.does({"write", "close", "open"});
-    EXPECT_EQ(second.ask("count-cqs"), "0");
+    EXPECT_EQ(second.ask("count-pds"), "1");
 }
 
 TEST_F(Life, TheNextOwnerWaitsForTheOldHolderAndGetsAnotherContext) {
     ScriptedHolder old_pod(node.new_container(2));
-    old_pod.does({"open", "leave-cq", "keep-fd"});
+    old_pod.does({"open", "leave-objects", "keep-fd"});
 
     const Environment next = node.container({node.allocate(tds(1, 2))});
     const Result<> early = node.start(tds(1, 2), {}, 50);
@@ -65,7 +65,7 @@ TEST_F(Life, TheNextOwnerWaitsForTheOldHolderAndGetsAnotherContext) {
     new_pod.tell("open");
     old_pod.does({"close"});
     EXPECT_EQ(new_pod.hear(), "ok");
-    EXPECT_EQ(new_pod.ask("count-cqs"), "0");
+    EXPECT_EQ(new_pod.ask("count-pds"), "1");
     EXPECT_THAT(old_pod.ask("open"), HasSubstr("recreate the pod"));
     new_pod.does({"write"});
 }

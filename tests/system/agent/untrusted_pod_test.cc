@@ -93,8 +93,10 @@ TEST_F(UntrustedPod, ScrambledRequestsAreAllAnswered) {
         const RawClient client(grant);
         wire::Request request{.kind = wire::RequestKind(1 + random() % 2),
                               .grant_count = static_cast<uint32_t>(1 + random() % 2),
-                              .device_count = static_cast<uint32_t>(random() % 2)};
-        std::vector<int> fds(request.grant_count + 2 * request.device_count);
+                              .device_count = static_cast<uint32_t>(random() % 2),
+                              .flags = static_cast<uint32_t>(random() % 2)};
+        std::vector<int> fds(request.grant_count +
+                             wire::fds_per_device(request.flags) * request.device_count);
         const std::array choices{client.record(), client.record(), null.get(), client.socket()};
         std::ranges::generate(fds, [&] { return choices[random() % choices.size()]; });
         if (random() % 2) writable_bytes_of(request)[random() % 16] = std::byte(random());
@@ -182,6 +184,13 @@ TEST_F(UntrustedPod, AHandBackOfAnythingButItsOwnLeaseIsRefused) {
     EXPECT_THAT(hand_back(mine[0], other_id), StartsWith("ESTALE"));
     EXPECT_THAT(hand_back(mine[0], other_pd), StartsWith("EINVAL"));
     EXPECT_THAT(hand_back(mine[0], other_place), StartsWith("EINVAL"));
+    own.reconnect();
+    own.send({.kind = wire::RequestKind::kHandBack,
+              .grant_count = 1,
+              .device_count = 1,
+              .flags = wire::kWithOwners},
+             {own.record(), mine[0].get(), mine[1].get(), unsealed.get()});
+    EXPECT_THAT(verdict(own), StartsWith("EPROTO the lease's owners file is not"));
     EXPECT_EQ(hand_back(mine[0], mine[1]), "0");
     EXPECT_EQ(sim.books(kNic)["uar"], baseline["uar"]);
 }

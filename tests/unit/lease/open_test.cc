@@ -45,10 +45,14 @@ protected:
         must(send_message(visit.connection.get(), bytes_of(reply), fds));
     }
 
-    static void give_lease(const Visit& visit) {
+    // As 0.1.0's agent does, unless there is an owners file.
+    static void give_lease(const Visit& visit, const Fd& owners = {}) {
         const Fd device = must(open_file("/dev/null", O_RDONLY));
         const Fd table = must(wire::create_table({}, {}, {}));
-        answer(visit, {.device_count = 1}, std::array{device.get(), table.get()});
+        const wire::Reply reply{.flags = owners ? wire::kWithOwners : uint16_t{0},
+                                .device_count = 1};
+        const std::array fds{device.get(), table.get(), owners.get()};
+        answer(visit, reply, std::span(fds).first(wire::fds_per_device(reply.flags)));
     }
 
     // The errno and the message.
@@ -63,6 +67,12 @@ protected:
 
     auto start_opening() const {
         return std::async(std::launch::async, [this] { return open(); });
+    }
+
+    auto start_holding() const {
+        return std::async(std::launch::async, [this] {
+            return must(Holding::open({grants.path().c_str(), 60000}));
+        });
     }
 
     static auto fails(int code, const char* words) { return testing::Pair(code, HasSubstr(words)); }
@@ -164,9 +174,7 @@ TEST_F(Open, BadArgumentsAreRefused) {
 TEST_F(Open, TheWatcherHandsBackToEachNewAgentAndCloseNeverWaitsForOne) {
     add_grant();
     listen();
-    auto opening = std::async(std::launch::async, [&] {
-        return must(Holding::open({grants.path().c_str(), 60000}));
-    });
+    auto opening = start_holding();
     Visit visit = accept_request();
     give_lease(visit);
     HoldingRef holding = opening.get();
@@ -175,6 +183,7 @@ TEST_F(Open, TheWatcherHandsBackToEachNewAgentAndCloseNeverWaitsForOne) {
         visit = accept_request();
         EXPECT_EQ(visit.request.kind, wire::RequestKind::kHandBack);
         EXPECT_EQ(visit.request.device_count, 1);
+        EXPECT_EQ(visit.request.flags, 0);
         answer(visit, {.error = error});
     }
     visit.connection.reset();
@@ -184,12 +193,56 @@ TEST_F(Open, TheWatcherHandsBackToEachNewAgentAndCloseNeverWaitsForOne) {
     EXPECT_EQ(read(visit.connection.get(), &byte, 1), 0);
 }
 
+TEST_F(Open, TheOwnersFileIsHandedBackOnlyToAnAgentThatTakesIt) {
+    add_grant();
+    listen();
+    auto opening = start_holding();
+    Visit visit = accept_request();
+    EXPECT_EQ(visit.request.flags, wire::kWithOwners);
+    const Fd owners = must(wire::create_owners());
+    give_lease(visit, owners);
+    const HoldingRef holding = opening.get();
+    visit.connection.reset();
+    visit = accept_request();
+    EXPECT_EQ(visit.request.flags, wire::kWithOwners);
+    EXPECT_FALSE(wire::has_unrecorded_holder(owners.get()));
+
+    answer(visit, wire::refusal(fail(EPROTO, "the message announces 3 fds and brings 4")));
+    EXPECT_EQ(accept_request().request.flags, 0);
+    EXPECT_TRUE(wire::has_unrecorded_holder(owners.get()));
+}
+
+TEST_F(Open, AChildThatIsForkedDuringAnOpenKeepsNoneOfItsFds) {
+    add_grant();
+    const auto child_has_the_record = [&] {
+        const pid_t child = fork();
+        if (child == 0) {
+            for (const auto& fd : std::filesystem::directory_iterator("/proc/self/fd")) {
+                if (read_symlink(fd).filename() == "record") _exit(1);
+            }
+            _exit(0);
+        }
+        int status = -1;
+        waitpid(child, &status, 0);
+        return status != 0;
+    };
+    // First while it waits for an agent, and then for its answer.
+    auto opening = start_holding();
+    for (int round = 0; round < 20; ++round) {
+        EXPECT_FALSE(child_has_the_record());
+    }
+    listen();
+    const Visit visit = accept_request();
+    EXPECT_FALSE(child_has_the_record());
+    give_lease(visit);
+    const HoldingRef holding = opening.get();
+    EXPECT_TRUE(child_has_the_record());
+}
+
 TEST_F(Open, LettingGoClosesNoFileThatHasTakenAnFdsNumber) {
     add_grant();
     listen();
-    auto opening = std::async(std::launch::async, [&] {
-        return must(Holding::open({grants.path().c_str(), 60000}));
-    });
+    auto opening = start_holding();
     const Visit visit = accept_request();
     give_lease(visit);
     HoldingRef holding = opening.get();

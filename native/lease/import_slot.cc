@@ -2,17 +2,20 @@
 // ioctl or getenv would fill that slot only if this library came before libc in the search order,
 // and under dlopen it never does. So we find the slot as the dynamic linker does, by its
 // relocation, and store another address in it. No other library's calls are affected.
-#include "native/library/import_slot.h"
+#include "native/lease/import_slot.h"
 
 #include <dlfcn.h>
 #include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <climits>
 #include <cstring>
 #include <span>
 
-namespace verbshare::library {
+#include "native/lease/process.h"
+
+namespace verbshare::lease {
 namespace {
 
 static_assert(sizeof(void*) == 8, "only 64-bit ELF with RELA relocations is read here");
@@ -33,14 +36,26 @@ struct LoadedObject {
         });
     }
 
-    uint64_t value(int64_t tag) const {
+    // The value of the first entry with that tag that `wanted` accepts, or 0.
+    template <typename Predicate>
+    uint64_t value(int64_t tag, Predicate wanted) const {
         const Elf64_Phdr* dynamic = segment(PT_DYNAMIC);
         if (dynamic == nullptr) return 0;
         for (const auto* entry = reinterpret_cast<const Elf64_Dyn*>(base + dynamic->p_vaddr);
              entry->d_tag != DT_NULL; ++entry) {
-            if (entry->d_tag == tag) return entry->d_un.d_val;
+            if (entry->d_tag == tag && wanted(entry->d_un.d_val)) return entry->d_un.d_val;
         }
         return 0;
+    }
+    uint64_t value(int64_t tag) const {
+        return value(tag, [](uint64_t) { return true; });
+    }
+
+    // Whether an entry with that tag has `soname`.
+    bool names_soname(int64_t tag) const {
+        return value(tag, [this](uint64_t name) {
+                   return strcmp(table<char>(DT_STRTAB) + name, soname) == 0;
+               }) != 0;
     }
 
     // Some dynamic linkers have added the base to these addresses already.
@@ -55,8 +70,22 @@ int match_soname(dl_phdr_info* info, size_t /*size*/, void* wanted) {
     LoadedObject& object = *static_cast<LoadedObject*>(wanted);
     object.base = info->dlpi_addr;
     object.segments = {info->dlpi_phdr, info->dlpi_phnum};
-    const uint64_t name = object.value(DT_SONAME);
-    return name != 0 && strcmp(object.table<char>(DT_STRTAB) + name, object.soname) == 0;
+    return object.names_soname(DT_SONAME);
+}
+
+struct Dependent {
+    LoadedObject object;
+    size_t to_skip;
+    Text<PATH_MAX> path{""};  // empty for the program
+};
+
+int match_dependent(dl_phdr_info* info, size_t /*size*/, void* wanted) {
+    Dependent& dependent = *static_cast<Dependent*>(wanted);
+    dependent.object.base = info->dlpi_addr;
+    dependent.object.segments = {info->dlpi_phdr, info->dlpi_phnum};
+    if (!dependent.object.names_soname(DT_NEEDED) || dependent.to_skip-- != 0) return 0;
+    dependent.path.append(info->dlpi_name);
+    return 1;
 }
 
 // The slot is among the PLT's relocations, or among the others in a build with -fno-plt.
@@ -83,6 +112,19 @@ bool is_read_only(const LoadedObject& object, uintptr_t page, uintptr_t page_mas
     return page >= (start & page_mask) && page < ((start + relro->p_memsz) & page_mask);
 }
 
+bool store(const LoadedObject& object, void** slot, void* replacement) {
+    const auto page_size = static_cast<uintptr_t>(getpagesize());
+    const uintptr_t page = reinterpret_cast<uintptr_t>(slot) & ~(page_size - 1);
+    const bool read_only = is_read_only(object, page, ~(page_size - 1));
+    if (read_only &&
+        mprotect(reinterpret_cast<void*>(page), page_size, PROT_READ | PROT_WRITE) != 0) {
+        return false;
+    }
+    __atomic_store_n(slot, replacement, __ATOMIC_RELEASE);
+    if (read_only) mprotect(reinterpret_cast<void*>(page), page_size, PROT_READ);
+    return true;
+}
+
 }  // namespace
 
 Result<> repoint_import(const char* soname, const char* symbol, void* replacement,
@@ -105,17 +147,37 @@ Result<> repoint_import(const char* soname, const char* symbol, void* replacemen
         previous = dlsym(RTLD_DEFAULT, symbol);
     }
 
-    const auto page_size = static_cast<uintptr_t>(getpagesize());
-    const uintptr_t page = reinterpret_cast<uintptr_t>(slot) & ~(page_size - 1);
-    const bool read_only = is_read_only(object, page, ~(page_size - 1));
-    if (read_only &&
-        mprotect(reinterpret_cast<void*>(page), page_size, PROT_READ | PROT_WRITE) != 0) {
-        return cannot("mprotect was refused")
-            .with_fix("allow it in the container's security policy");
-    }
-    __atomic_store_n(slot, replacement, __ATOMIC_RELEASE);
-    if (read_only) mprotect(reinterpret_cast<void*>(page), page_size, PROT_READ);
-    return {};
+    if (store(object, slot, replacement)) return {};
+    return cannot("mprotect was refused").with_fix("allow it in the container's security policy");
 }
 
-}  // namespace verbshare::library
+void repoint_in_dependents(const char* soname, const char* symbol, void* replacement) {
+    for (size_t index = 0;; ++index) {
+        Dependent dependent{{.soname = soname}, index};
+        if ((Unforkable(), dl_iterate_phdr(match_dependent, &dependent)) == 0) return;
+        // This waits for a thread that is still relocating the object, and keeps it loaded.
+        void* handle = dlopen(dependent.path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+        if (handle == nullptr) continue;
+        link_map* map = nullptr;
+        if (dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0 && map->l_addr == dependent.object.base) {
+            const ProcessLock lock;
+            void** slot = find_slot(dependent.object, symbol);
+            if (slot != nullptr) store(dependent.object, slot, replacement);
+        }
+        dlclose(handle);
+    }
+}
+
+// A child would inherit the dynamic linker's lock, locked.
+uint64_t count_loads() {
+    const Unforkable unforkable;
+    uint64_t loads = 0;
+    const auto read_count = [](dl_phdr_info* info, size_t /*size*/, void* count) {
+        *static_cast<uint64_t*>(count) = info->dlpi_adds;
+        return 1;
+    };
+    dl_iterate_phdr(read_count, &loads);
+    return loads;
+}
+
+}  // namespace verbshare::lease

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
+
 #include "base/result.h"
 
-namespace verbshare::library {
+namespace verbshare::lease {
 
 // Makes the loaded library `soname` call `replacement` in place of the function `symbol`, and first
 // stores in `previous` what it called until now. Call it from one thread at a time, and never again
@@ -16,4 +18,10 @@ Result<> repoint_import(const char* soname, const char* symbol, Function* replac
                           reinterpret_cast<void*&>(previous));
 }
 
-}  // namespace verbshare::library
+// The same in every loaded object that links `soname` and calls `symbol`, where that is possible.
+// Not under the ProcessLock.
+void repoint_in_dependents(const char* soname, const char* symbol, void* replacement);
+// How many objects this process has ever loaded.
+uint64_t count_loads();
+
+}  // namespace verbshare::lease

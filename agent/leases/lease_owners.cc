@@ -1,0 +1,47 @@
+#include "agent/leases/lease_owners.h"
+
+namespace verbshare {
+
+Result<> LeaseOwners::admit(bool keeps_records) {
+    has_unrecorded_holder_ = has_unrecorded_holder_ || !keeps_records;
+    if (keeps_records && !file_) {
+        auto made = wire::create_owners();
+        if (!made) return made.error();
+        file_ = std::make_shared<Fd>(std::move(*made));
+    }
+    return file_ && has_unrecorded_holder_ ? wire::note_unrecorded_holder(file_->get())
+                                           : Result<>();
+}
+
+Result<> LeaseOwners::take_back(int file) {
+    if (file >= 0 && !file_) {
+        auto own = wire::reopen_owners(file);
+        if (!own) return own.error();
+        file_ = std::make_shared<Fd>(std::move(*own));
+    }
+    return admit(file >= 0);
+}
+
+void LeaseOwners::sweep(const Contents& contents, const std::function<bool()>& interrupt) {
+    using namespace std::chrono_literals;
+    using enum uverbs::Sweeper::Next;
+    // Nothing announces the death of a forked process, which shares its parent's connection.
+    constexpr Clock::duration kPeriod = 500ms;
+
+    if (!unfinished_) {
+        unfinished_ = std::make_unique<uverbs::Sweeper>(contents.context->fd(), file_->get(),
+                                                        contents.pd.handle);
+    }
+    const Clock::time_point end = Clock::now() + 10ms;
+    auto next = unfinished_->step();
+    while (next == kNow && Clock::now() < end && !interrupt()) {
+        next = unfinished_->step();
+    }
+    next_sweep_ = Clock::now() + (next == kLater ? 100ms : 0ms);
+    if (next != kNothing) return;
+    unfinished_.reset();
+    // At a multiple of the period, so that one job looks at all the leases.
+    next_sweep_ += kPeriod - next_sweep_.time_since_epoch() % kPeriod;
+}
+
+}  // namespace verbshare
