@@ -9,7 +9,8 @@ verbshare_test(device_tests
     LIBRARIES verbshare verbshare_uverbs verbshare_wire example_loopback PkgConfig::mlx5
     PROGRAMS programs example-doorbell example-sharing dlopen-holder failing-steps scripted-holder)
 
-# device_run(RIG RDMA_CORE NAME FILTER [RIG_OPTION...]) runs the cases that match FILTER.
+# device_run(RIG RDMA_CORE NAME FILTER [RIG_OPTION...]) runs the cases that match FILTER, of
+# device_tests or of the folder's ${device_program}.
 function(device_run rig rdma_core name filter)
     set(label device)
     if(rig STREQUAL vm)
@@ -18,7 +19,8 @@ function(device_run rig rdma_core name filter)
     set(test ${label}/${name}/${rdma_core}-rdma-core)
     add_test(NAME ${test} WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
              COMMAND tests/source/tests/device/run ${rig} ${rdma_core} ${filter} ${ARGN})
-    set_tests_properties(${test} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 1500)
+    set_tests_properties(${test} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 1500
+                         ENVIRONMENT TEST_PROGRAM=${device_program})
     if(rig STREQUAL vm)
         set_tests_properties(${test} PROPERTIES RESOURCE_LOCK vm)
     endif()

@@ -1,0 +1,2 @@
+devices:
+- linkType: ether
