@@ -64,6 +64,27 @@ void measure_drain(bool quick) {
     row.print();
 }
 
+// Another process keeps the lease, so the agent destroys the QPs one by one.
+void measure_sweep(bool quick) {
+    Row row{"sweep", "The slowest open while a process's 8,000 QPs are swept", "us", "quiet", 5};
+    test::Node node;
+    Neighbour neighbour(node);
+    const test::Environment container = node.new_container(4);
+    const auto keeper = start_tenant({"queues", "0"}, container);
+    const std::string address = node.status().devices(0).address();
+    for (int repeat = 0; repeat < (quick ? 1 : 11); ++repeat) {
+        const auto large = start_tenant({"queues", quick ? "80" : "8000"}, container);
+        row.baseline_samples.push_back(median(neighbour.time_opens(quick ? 1 : 15)));
+        kill(large->pid(), SIGKILL);
+        double slowest = 0;
+        do {
+            slowest = std::max(slowest, neighbour.time_opens(1).front());
+        } while (node.sim().books(address)["qp"] > 0);
+        row.samples.push_back(slowest);
+    }
+    row.print();
+}
+
 // New containers each time, since the agent slows down those that have used up their burst.
 void measure_loops(bool quick) {
     Row row{"loops", "Open while four containers open and close", "us", "quiet", 3};
@@ -141,6 +162,7 @@ void measure_crowd(bool quick) {
 
 void measure_neighbours(bool quick) {
     measure_drain(quick);
+    measure_sweep(quick);
     measure_loops(quick);
     measure_crowd(quick);
 }

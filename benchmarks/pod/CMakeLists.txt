@@ -7,12 +7,20 @@ target_link_libraries(message-rate PRIVATE verbshare example_loopback Threads::T
 add_executable(open-cost open_cost.c)
 target_link_libraries(open-cost PRIVATE verbshare PkgConfig::mlx5)
 
+add_executable(create-cost create_cost.c)
+target_link_libraries(create-cost PRIVATE PkgConfig::ibverbs Threads::Threads)
+
 add_executable(lease-cost lease_cost.cc)
 target_link_libraries(lease-cost PRIVATE test_support)
 
+add_executable(sweep-time sweep_time.cc)
+target_link_libraries(sweep-time PRIVATE test_support verbshare verbshare_lease example_loopback
+                      PkgConfig::mlx5)
+add_dependencies(sweep-time interrupter scripted-verbs verbshare-preload)
+
 add_custom_target(pod-benchmarks)
-add_dependencies(pod-benchmarks post-poll message-rate open-cost lease-cost verbshare-launcher
-                 verbshare-agent verbsharectl verbshare-sim)
+add_dependencies(pod-benchmarks post-poll message-rate open-cost create-cost lease-cost sweep-time
+                 verbshare-launcher verbshare-agent verbsharectl verbshare-sim)
 
 add_test(NAME bench/TheHardwareReportSaysWhenItRanOnTheSimulator
          COMMAND verbshare-sim -- ${CMAKE_CURRENT_SOURCE_DIR}/../on-hardware --threads 2 --seconds 0.05
