@@ -24,6 +24,16 @@ function(verbshare_test name)
     endif()
 endfunction()
 
+# rig_test(LABEL NAME ARG...) is a test that passes its arguments to support/on-rig.
+function(rig_test label name)
+    add_test(NAME ${label}/${name} WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
+             COMMAND ${PROJECT_SOURCE_DIR}/tests/support/on-rig ${ARGN})
+    set_tests_properties(${label}/${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 4000)
+    if(label STREQUAL vm)
+        set_tests_properties(${label}/${name} PROPERTIES RESOURCE_LOCK vm)
+    endif()
+endfunction()
+
 # These hold code of the product: verbshare.hpp, and the readers that the fuzzers compile.
 add_subdirectory(device)
 add_subdirectory(fuzz)
