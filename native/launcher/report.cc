@@ -59,6 +59,8 @@ void print_report(const PeakUsage& usage, const lease::HeldDevices& devices, boo
         }
         return;
     }
+    // In one write, since ranks that share a stderr end together.
+    setlinebuf(stderr);
     Json report(stderr);
     report.list("devices");
     for (uint32_t index = 0; index < devices.size(); ++index) {
