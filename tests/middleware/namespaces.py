@@ -4,8 +4,8 @@ interfaces, so they run in mlx5-vm alone."""
 from contextlib import contextmanager
 from copy import copy
 
-from node import BUILD, SOURCE, Process, launcher, run, wait_until
-from programs import Peers, expect, on_rdma_cm, pingpong, require, rping, unused_port
+from node import BUILD, Process, as_pod, launcher, require, run, wait_until
+from programs import Peers, expect, on_rdma_cm, pingpong, rping, unused_port
 
 
 def ip(*lines, namespace=None):
@@ -13,7 +13,7 @@ def ip(*lines, namespace=None):
 
 
 @contextmanager
-def pod(agent, number):
+def pod(nic, agent, number):
     """Yields the words that put a command in a pod: it has a veth to the node, and no device node."""
     name = f"pod{number}"
     ip(f"netns add {name}", f"link add {name} up type veth peer eth0 netns {name}",
@@ -22,8 +22,7 @@ def pod(agent, number):
         ip(f"address add 198.51.100.{number} peer 198.51.100.254 dev eth0", "link set lo up",
            "link set eth0 up", "route add default via 198.51.100.254", namespace=name)
         with agent.container(1) as container:
-            yield ["ip", "netns", "exec", name, *container, SOURCE / "tests/exec/as-pod", BUILD, "uverbs0",
-                   *launcher()]
+            yield ["ip", "netns", "exec", name, *container, *as_pod(nic), *launcher()]
     finally:
         ip(f"link delete {name}", f"netns delete {name}")
 
@@ -42,8 +41,8 @@ def secondary_network(nic, number, kind):
 
 
 def pods_connect_through(nic, agent, kind):
-    with (pod(agent, 11) as server, secondary_network(nic, 11, kind) as address,
-          pod(agent, 12) as client, secondary_network(nic, 12, kind)):
+    with (pod(nic, agent, 11) as server, secondary_network(nic, 11, kind) as address,
+          pod(nic, agent, 12) as client, secondary_network(nic, 12, kind)):
         pods_nic = copy(nic)
         pods_nic.address = address
         rping(Peers(pods_nic, server, client))
@@ -60,7 +59,7 @@ def rdma_cm_connects_through_an_ipvlan(nic, agent):
 
 def rdma_cm_fails_without_an_interface_on_the_nic(nic, agent):
     port = unused_port()
-    with pod(agent, 11) as place, agent.container(1) as on_the_node:
+    with pod(nic, agent, 11) as place, agent.container(1) as on_the_node:
         command = ["rping", "-p", port, "-C", 1, "-a"]
         with Process([*on_the_node, *launcher(), *command, nic.address, "-s"]) as server:
             wait_until(lambda: on_rdma_cm(port)(server), "a listening server")
@@ -72,7 +71,7 @@ def rdma_cm_fails_without_an_interface_on_the_nic(nic, agent):
 
 
 def plain_verbs_use_the_nodes_gid_without_an_interface_on_the_nic(nic, agent):
-    with pod(agent, 11) as server, agent.container(1) as on_the_node:
+    with pod(nic, agent, 11) as server, agent.container(1) as on_the_node:
         peers = Peers(nic, server, on_the_node + launcher(), host="198.51.100.11")
         pingpong(peers, "rc")
         expect(f"local address: .* GID ::ffff:{nic.address}\n", peers.outputs[-1])

@@ -1,8 +1,10 @@
 """The machine that the programs run on: its NIC, an agent, and containers with leases."""
 
+import argparse
 import ctypes
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -14,6 +16,8 @@ SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("VERBSHARE_BUILD_DIR", SOURCE / "build")).resolve()
 # Only a hang should reach it, even in an emulated CPU on a loaded machine.
 PATIENCE_SECONDS = int(os.environ.get("VERBSHARE_TEST_PATIENCE", 240))
+# In what a process prints when its lease has no page left for it.
+REFUSAL = "request more rdma/"
 
 
 class Failure(Exception):
@@ -27,6 +31,14 @@ class Skip(Exception):
 def require(condition, complaint):
     if not condition:
         raise Failure(complaint)
+
+
+def pattern(text):
+    """The type of an option that takes a regular expression."""
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}")
 
 
 def wait_until(condition, what):
@@ -170,6 +182,11 @@ class Agent:
 
 def launcher(*options):
     return [BUILD / "bin/verbshare", "exec", *options, "--"]
+
+
+def as_pod(nic):
+    """The words, after a container's, that leave a command only a stand-in for the device's node."""
+    return [SOURCE / "tests/exec/as-pod", BUILD, next(nic.path.glob("device/infiniband_verbs/*")).name]
 
 
 @contextmanager

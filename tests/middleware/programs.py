@@ -66,6 +66,17 @@ def installed(command):
     return command
 
 
+def need_rdma_cm_node():
+    if not Path("/dev/infiniband/rdma_cm").exists():
+        raise Skip("it needs /dev/infiniband/rdma_cm; run modprobe rdma_ucm")
+
+
+def need_rdma_cm(nic):
+    if not nic.address:
+        raise Skip("it needs rdma_cm, and so the real driver and an address on the NIC")
+    need_rdma_cm_node()
+
+
 # Each of the functions below runs a program, checks what it can of the data, and returns the least
 # number of bytes that the NIC must have carried.
 
@@ -105,7 +116,9 @@ def perftest(peers, tool, *options):
                 for order in ("little", "big")]
         require(any(sum in server[8:] for sum in sums), "the server lacks what was fetched, plus 1")
         return MESSAGES * 8
-    require(any(client[:SIZE]) and client[:SIZE] in server[SIZE:], "the two buffers differ")
+    # perftest leaves no room between datagrams, so each one's network header lands on the last one's end.
+    sent = client[:SIZE - 40 * ("UD" in options)]
+    require(any(sent) and sent in server[SIZE:], "the two buffers differ")
     return MESSAGES * SIZE
 
 
@@ -113,11 +126,10 @@ def qperf(peers, *tests):
     """Its ver_ tests check each value that an atomic returns."""
     port = unused_port()
     command = [installed("qperf"), "--listen_port", port]
-    if peers.nic.roce and not peers.nic.address:
-        raise Skip("on RoCE it needs rdma_cm")
-    options = ["--id", f"{peers.nic.name}:1", "--time", 1, *(["--use_cm", 1] * peers.nic.roce)]
-    host = peers.nic.address if peers.nic.roce else peers.host
-    output = peers.pair(command, command + [host, *options, *tests, "quit"], on_tcp(port))
+    if peers.nic.roce:
+        need_rdma_cm(peers.nic)
+    way = [peers.nic.address, "--use_cm", 1] if peers.nic.roce else [peers.host, "--id", f"{peers.nic.name}:1"]
+    output = peers.pair(command, command + [*way, "--time", 1, *tests, "quit"], on_tcp(port))
     for test in tests:
         expect(rf"{test}:\n +\w+ += +[0-9.]*[1-9]", output)
     return 8 * len(tests)
@@ -132,9 +144,13 @@ def rping(peers):
 
 
 def fi_pingpong(peers, endpoint):
+    if not peers.nic.simulated:
+        need_rdma_cm_node()
     port = unused_port()
     domain = peers.nic.name + ("-dgram" if endpoint == "dgram" else "")
-    command = ["env", "FI_PROVIDER=verbs", f"FI_VERBS_GID_IDX={peers.nic.gid}", installed("fi_pingpong"),
+    # libfabric opens rdma_cm even for datagrams, which make no connection.
+    settings = ["FI_PROVIDER=verbs", f"FI_VERBS_GID_IDX={peers.nic.gid}", "VERBSHARE_SIM_IDLE_RDMA_CM=1"]
+    command = ["env", *settings, installed("fi_pingpong"),
                "-p", "verbs", "-d", domain, "-e", endpoint, "-c", "-I", MESSAGES, "-S", SIZE]
     output = peers.pair(command + ["-B", port], command + ["-P", port, peers.host], on_tcp(port))
     expect(rf"1k +{MESSAGES} +={MESSAGES} ", output)
@@ -150,9 +166,15 @@ def newest_ucx():
 
 
 def ucx_settings(nic, transport):
-    """With these UCX has no other way than RDMA, and fails if it cannot have it."""
+    """Leaves UCX one transport, or with ^LIST all but those. TCP stays on the loopback interface."""
     wiring = {"rc_verbs": ",ud_verbs:aux", "rc_mlx5": ",ud_mlx5:aux"}.get(transport, "")
-    return [f"UCX_TLS=self,{transport}{wiring}", f"UCX_NET_DEVICES={nic.name}:1",
+    if transport.startswith("^"):
+        # Only the count of bytes would show that it chose TCP, and a card has none.
+        transport += ",tcp" * (nic.bytes_carried() is None)
+    else:
+        transport = f"self,{transport}{wiring}"
+    may_use_tcp = transport.startswith("^") and "tcp" not in transport
+    return [f"UCX_TLS={transport}", f"UCX_NET_DEVICES={nic.name}:1" + ",lo" * may_use_tcp,
             *([f"UCX_IB_GID_INDEX={nic.gid}"] * nic.roce)]
 
 
@@ -162,31 +184,48 @@ def ucx_perftest(peers, newest, transport, test):
     program = newest_ucx() / "bin/ucx_perftest" if newest else installed("ucx_perftest")
     command = ["env", *ucx_settings(peers.nic, transport), program, "-p", port, "-t", test,
                "-n", MESSAGES, "-w", 2, "-s", SIZE]
-    if not test.startswith("ucp_"):
+    if test == "am_lat":  # of one transport, where the others test UCX's protocols
         command += ["-d", f"{peers.nic.name}:1", "-x", transport, "-D", "bcopy"]
     output = peers.pair(command, command + [peers.host], on_tcp(port))
     expect(rf"Final: +{MESSAGES} ", output)
     return 2 * MESSAGES * SIZE
 
 
-def open_mpi(peers, newest, transport):
-    """Two ranks in each place. They have no way to each other but UCX."""
-    ring = BUILD / "tests/bin/mpi-ring"
-    if not ring.exists():
+def mpi_ring():
+    if not (BUILD / "tests/bin/mpi-ring").exists():
         raise Skip("the build found no MPI; install libopenmpi-dev")
-    settings = ucx_settings(peers.nic, transport)
+    return BUILD / "tests/bin/mpi-ring"
+
+
+def mpirun(nic, newest, transport):
+    """The ranks have no way to each other but UCX, which Debian's Open MPI does not choose by itself."""
+    settings = [*ucx_settings(nic, transport), "HWLOC_PLUGINS_PATH=/nonexistent"]
     settings += [f"LD_LIBRARY_PATH={newest_ucx()}/lib"] if newest else []
-    choices = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any", "btl": "self", "osc": "ucx",
-               "plm": "isolated", "oob_tcp_if_include": "lo", "mpi_yield_when_idle": 1}
-    command = ["env", "HWLOC_PLUGINS_PATH=/nonexistent", installed("mpirun"), "--allow-run-as-root",
-               "--oversubscribe", "--bind-to", "none"]
+    command = ["env", *settings, installed("mpirun"), "--allow-run-as-root", "--oversubscribe",
+               "--bind-to", "none"]
+    choices = {"pml": "ucx", "btl": "self", "plm": "isolated", "oob_tcp_if_include": "lo",
+               "mpi_yield_when_idle": 1}
     for name, value in choices.items():
         command += ["--mca", name, value]
-    ranks = [["-np", 2, *place, "env", *settings, ring] for place in (peers.server, peers.client)]
-    peers.outputs.append(run(*command, *ranks[0], ":", *ranks[1]))
-    passed = re.search(r"4 ranks passed (\d+) bytes", peers.outputs[-1])
+    return command
+
+
+def run_ring(peers, command):
+    peers.outputs.append(run(*command))
+    passed = re.search(r"4 ranks passed (\d+) bytes, 0 of them wrong", peers.outputs[-1])
     require(passed, peers.outputs[-1])
     return int(passed[1])
+
+
+def mpi_in_two_places(peers, newest, transport):
+    """Each rank has a launcher of its own, as across hosts."""
+    first, second = (["-np", 2, *place, mpi_ring()] for place in (peers.server, peers.client))
+    return run_ring(peers, [*mpirun(peers.nic, newest, transport), *first, ":", *second])
+
+
+def mpi_in_one_place(peers, newest, transport):
+    """One launcher runs mpirun, as on one host."""
+    return run_ring(peers, [*peers.server, *mpirun(peers.nic, newest, transport), "-np", 4, mpi_ring()])
 
 
 @dataclass(frozen=True)
@@ -195,8 +234,6 @@ class Family:
 
     title: str
     data_check: str
-    units: int = 1  # -td units for each process
-    processes: int = 1  # in each container
     needs_rdma_cm: bool = False
 
 
@@ -207,10 +244,16 @@ class Program:
     start: Callable
     arguments: tuple
     slow: bool = False  # left to the long runs, in the VM
+    units_each: int = 1  # the -td units that --report asks for, for each process
+    processes: int = 1  # in a container
+
+    @property
+    def units(self):
+        return self.units_each * self.processes
 
     def run(self, peers):
-        if self.family.needs_rdma_cm and not peers.nic.address:
-            raise Skip("it needs rdma_cm, and so the real driver and an address on the NIC")
+        if self.family.needs_rdma_cm:
+            need_rdma_cm(peers.nic)
         before = peers.nic.bytes_carried()
         least = self.start(peers, *self.arguments)
         if before is not None:
@@ -223,21 +266,28 @@ PERFTEST = Family("perftest: write, read, send and atomics; RC, UC, UD and SRQ",
 PERFTEST_CM = Family("perftest with `-R`", "Both buffers", needs_rdma_cm=True)
 QPERF = Family("qperf", "Its own, of atomics")
 RPING = Family("`rping`", "Its own", needs_rdma_cm=True)
-FABRIC = Family("`fi_pingpong`: `dgram` and `msg`", "Its own", needs_rdma_cm=True)
-UCX = Family("`ucx_perftest`, Debian's UCX: `rc_verbs`, `rc_mlx5`, `ud`", "Sequence numbers", units=2)
-NEW_UCX = Family("The same, the newest UCX", "Sequence numbers", units=3)
-MPI = Family("Open MPI with four ranks, over Debian's UCX", "Every byte", units=2, processes=2)
-NEW_MPI = Family("The same, over the newest UCX", "Every byte", units=3, processes=2)
+FABRIC_DGRAM = Family("libfabric's `fi_pingpong -e dgram`", "Its own")
+FABRIC_MSG = Family("`fi_pingpong -e msg`", "Its own", needs_rdma_cm=True)
+UCX = Family("`ucx_perftest` of UCX 1.13, Debian's: RC and UD, by verbs and by mlx5", "Sequence numbers")
+MPI = Family("Open MPI with four ranks, over UCX 1.13", "Every byte")
+NEW_UCX = Family("`ucx_perftest` of UCX 1.22, conda-forge's: the same four", "Sequence numbers")
+NEW_MPI = Family("Open MPI with four ranks, over UCX 1.22", "Every byte")
 
 
 def ucx_programs(prefix, newest, perftest_family, mpi_family):
+    def program(name, family, start, transport, *arguments, slow=True, processes=1):
+        units = 3 if newest else 2 if transport in ("rc_mlx5", "^sm") else 1
+        return Program(name, family, start, (newest, transport, *arguments), slow, units, processes)
+
     for transport in "rc_verbs", "rc_mlx5", "ud_verbs", "ud_mlx5":
-        yield Program(f"{prefix}_{transport}", perftest_family, ucx_perftest, (newest, transport, "am_lat"),
-                      slow=transport == "ud_verbs")
-    yield Program(f"{prefix}_put", perftest_family, ucx_perftest, (newest, "rc_mlx5", "ucp_put_lat"), slow=True)
+        yield program(f"{prefix}_{transport}", perftest_family, ucx_perftest, transport, "am_lat",
+                      slow=transport != "rc_mlx5")
+    yield program(f"{prefix}_put", perftest_family, ucx_perftest, "rc_mlx5", "ucp_put_lat")
     for transport in "rc_verbs", "rc_mlx5", "ud_mlx5":
-        yield Program(f"mpi_{prefix}_{transport}", mpi_family, open_mpi, (newest, transport),
-                      slow=newest or transport != "rc_mlx5")
+        yield program(f"mpi_{prefix}_{transport}", mpi_family, mpi_in_two_places, transport,
+                      slow=newest or transport != "rc_mlx5", processes=2)
+    # Here UCX chooses for itself, among all but shared memory.
+    yield program(f"mpi_{prefix}_one_launcher", mpi_family, mpi_in_one_place, "^sm", processes=4)
 
 
 PROGRAMS = [
@@ -254,8 +304,8 @@ PROGRAMS = [
     Program("perftest_cm", PERFTEST_CM, perftest, ("ib_write_bw", "-R")),
     Program("qperf", QPERF, qperf, ("rc_lat", "ver_rc_fetch_add", "ver_rc_compare_swap")),
     Program("rping", RPING, rping, ()),
-    Program("fabric_dgram", FABRIC, fi_pingpong, ("dgram",)),
-    Program("fabric_msg", FABRIC, fi_pingpong, ("msg",)),
+    Program("fabric_dgram", FABRIC_DGRAM, fi_pingpong, ("dgram",), units_each=2),
+    Program("fabric_msg", FABRIC_MSG, fi_pingpong, ("msg",), units_each=2),
     *ucx_programs("ucx", False, UCX, MPI),
     *ucx_programs("new_ucx", True, NEW_UCX, NEW_MPI),
 ]
