@@ -6,6 +6,7 @@ Each module runs in a fork. After a test that hangs or crashes, another fork run
 """
 
 import contextlib
+import functools
 import gc
 import importlib
 import json
@@ -29,6 +30,10 @@ def load_modules(directory, device):
     # Several modules import this in their tests, and it loads slowly.
     with contextlib.suppress(unittest.SkipTest):
         importlib.import_module("tests.mlx5_prm_structs")
+    # Each test runs `ls` and `ip` once for each GID, which in a VM would take most of the time.
+    base = importlib.import_module("tests.base").RDMATestCase
+    for name in "get_net_name", "get_ip_mac_address":
+        setattr(base, name, staticmethod(functools.cache(getattr(base, name))))
     return importlib.import_module("tests").__test_modules__
 
 
