@@ -24,8 +24,8 @@ add_dependencies(pod-benchmarks post-poll message-rate open-cost create-cost lea
 
 add_test(NAME bench/TheHardwareReportSaysWhenItRanOnTheSimulator
          COMMAND verbshare-sim -- ${CMAKE_CURRENT_SOURCE_DIR}/../on-hardware --threads 2 --seconds 0.05
-                 --tests Programs.HelloRuns* --report hardware-report.md)
+                 --tests Programs.HelloRuns* --only pingpong_rc|test_alloc_pd --report hardware-report.md)
 set_tests_properties(bench/TheHardwareReportSaysWhenItRanOnTheSimulator PROPERTIES
     LABELS bench TIMEOUT 300
-    PASS_REGULAR_EXPRESSION "Not hardware.*PASSED.*[|] 2 [|] [0-9]+ [|] [0-9]+ [|].*Result: passed"
+    PASS_REGULAR_EXPRESSION "Not hardware.*PASSED.*lease: 1 passed.*Leases.pingpong_rc.*[|] 2 [|] [0-9]+ [|] [0-9]+ [|].*Result: passed"
     ENVIRONMENT "VERBSHARE_SKIP_BUILD=1;VERBSHARE_BUILD_DIR=${PROJECT_BINARY_DIR}")
