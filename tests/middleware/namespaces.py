@@ -1,6 +1,7 @@
 """Containers in network namespaces of their own, on RoCE. These cases change the machine's
 interfaces, so they run in mlx5-vm alone."""
 
+import json
 from contextlib import contextmanager
 from copy import copy
 
@@ -46,7 +47,13 @@ def pods_connect_through(nic, agent, kind):
         pods_nic = copy(nic)
         pods_nic.address = address
         rping(Peers(pods_nic, server, client))
-        expect(rf"RoCE v2 +{address} +\(use this one\)", run(*server, BUILD / "bin/verbshare", "info"))
+        # Plain verbs, from the GID that `info` recommends.
+        info = json.loads(run(*server, BUILD / "bin/verbshare", "info", "--json"))
+        pods_nic.gid = info["devices"][0]["ports"][0]["gidIndex"]
+        require(nic.roce_addresses().get(pods_nic.gid) == address, f"info chose GID {pods_nic.gid}")
+        peers = Peers(pods_nic, server, server)
+        pingpong(peers, "rc")
+        expect(f"local address: .* GID ::ffff:{address}\n", peers.outputs[-1])
 
 
 def rdma_cm_connects_through_a_macvlan(nic, agent):
