@@ -180,6 +180,12 @@ class Agent:
                 holder.wait()
 
 
+def require_build():
+    for program in "verbshare", "verbsharectl", "verbshare-agent":
+        require((BUILD / "bin" / program).exists(),
+                f"{BUILD} has no bin/{program}; run scripts/build, or set VERBSHARE_BUILD_DIR")
+
+
 def launcher(*options):
     return [BUILD / "bin/verbshare", "exec", *options, "--"]
 
@@ -202,7 +208,7 @@ def drained_node(nic):
             wait_until(lambda: not daemon.running() or agent.status().get("ready"), "the agent's start")
             require(daemon.running(), "the agent ended")
             neighbour = Neighbour(nic)
-            require(neighbour.take_free_pages(), "the neighbour could take no page")
+            require(neighbour.take_free_pages(), f"{nic.name} needs more than {Agent.UNITS} free pages")
             yield agent
             wait_until(lambda: not agent.status().get("leases"), "the end of every lease")
             require(not neighbour.take_free_pages(), "the NIC had a free page after the leases")
