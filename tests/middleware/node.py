@@ -5,6 +5,7 @@ import ctypes
 import json
 import os
 import re
+import resource
 import signal
 import subprocess
 import tempfile
@@ -184,6 +185,13 @@ def require_build():
     for program in "verbshare", "verbsharectl", "verbshare-agent":
         require((BUILD / "bin" / program).exists(),
                 f"{BUILD} has no bin/{program}; run scripts/build, or set VERBSHARE_BUILD_DIR")
+
+
+def need_memlock():
+    capabilities = int(re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[1], 16)
+    may_lock_any = capabilities >> 14 & 1  # CAP_IPC_LOCK
+    if not may_lock_any and 0 <= resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] < 1 << 30:
+        raise Skip("it pins much memory; run it as root, or with ulimit -l unlimited")
 
 
 def launcher(*options):

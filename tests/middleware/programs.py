@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from node import BUILD, SOURCE, Nic, Process, Skip, require, run, wait_until
+from node import BUILD, SOURCE, Nic, Process, Skip, need_memlock, require, run, wait_until
 
 
 @dataclass
@@ -167,6 +167,7 @@ def newest_ucx():
 
 def ucx_settings(nic, transport):
     """Leaves UCX one transport, or with ^LIST all but those. TCP stays on the loopback interface."""
+    need_memlock()
     wiring = {"rc_verbs": ",ud_verbs:aux", "rc_mlx5": ",ud_mlx5:aux"}.get(transport, "")
     if transport.startswith("^"):
         # Only the count of bytes would show that it chose TCP, and a card has none.
