@@ -18,10 +18,11 @@ constexpr const char* kLibmlx5 = "libmlx5.so.1";
 using ExportCall = int (*)(void* object, void* data);
 using ImportCall = void* (*)(ibv_context* context, void* data);
 
+// libmlx5's calls, or the hooks of another copy of this code, which has contexts of its own.
 template <Object type>
-std::atomic<void*> real_export;
+std::atomic<void*> next_export;
 template <Object type>
-std::atomic<void*> real_import;
+std::atomic<void*> next_import;
 
 // Each of the three kinds of data begins with it.
 uint32_t handle_in(const void* data) {
@@ -32,7 +33,7 @@ uint32_t handle_in(const void* data) {
 
 template <Object type>
 int export_object(void* object, void* data) {
-    const int result = reinterpret_cast<ExportCall>(real_export<type>.load())(object, data);
+    const int result = reinterpret_cast<ExportCall>(next_export<type>.load())(object, data);
     if (result == 0) keep_exported(type, handle_in(data));
     return result;
 }
@@ -41,14 +42,15 @@ int export_object(void* object, void* data) {
 template <Object type>
 void* import_object(ibv_context* context, void* data) {
     keep_imported(context->cmd_fd, type, handle_in(data));
-    return reinterpret_cast<ImportCall>(real_import<type>.load())(context, data);
+    return reinterpret_cast<ImportCall>(next_import<type>.load())(context, data);
 }
 
 template <typename Hook>
-void hook(void* libmlx5, const char* symbol, Hook* replacement, std::atomic<void*>& real) {
-    real = dlsym(libmlx5, symbol);
-    if (real != nullptr)
-        repoint_in_dependents(kLibmlx5, symbol, reinterpret_cast<void*>(replacement));
+void hook(void* libmlx5, const char* symbol, Hook* replacement, std::atomic<void*>& next) {
+    if (void* original = dlsym(libmlx5, symbol)) {
+        repoint_in_dependents(kLibmlx5, symbol, original, reinterpret_cast<void*>(replacement),
+                              next);
+    }
 }
 
 }  // namespace
@@ -62,11 +64,11 @@ void hook_exports() {
     // Never closed, so that the calls stay where they were found.
     if (void* libmlx5 = dlopen(kLibmlx5, RTLD_LAZY | RTLD_NOLOAD)) {
         using enum Object;
-        hook(libmlx5, "mlx5dv_devx_obj_export", export_object<kDevx>, real_export<kDevx>);
-        hook(libmlx5, "mlx5dv_devx_obj_import", import_object<kDevx>, real_import<kDevx>);
-        hook(libmlx5, "mlx5dv_devx_umem_export", export_object<kUmem>, real_export<kUmem>);
-        hook(libmlx5, "mlx5dv_devx_umem_import", import_object<kUmem>, real_import<kUmem>);
-        hook(libmlx5, "mlx5dv_var_export", export_object<kVar>, real_export<kVar>);
+        hook(libmlx5, "mlx5dv_devx_obj_export", export_object<kDevx>, next_export<kDevx>);
+        hook(libmlx5, "mlx5dv_devx_obj_import", import_object<kDevx>, next_import<kDevx>);
+        hook(libmlx5, "mlx5dv_devx_umem_export", export_object<kUmem>, next_export<kUmem>);
+        hook(libmlx5, "mlx5dv_devx_umem_import", import_object<kUmem>, next_import<kUmem>);
+        hook(libmlx5, "mlx5dv_var_export", export_object<kVar>, next_export<kVar>);
     }
     dlerror();  // an older libmlx5 lacks them, which is no error of the program's
     errno = errno_before;

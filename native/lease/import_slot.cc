@@ -151,7 +151,8 @@ Result<> repoint_import(const char* soname, const char* symbol, void* replacemen
     return cannot("mprotect was refused").with_fix("allow it in the container's security policy");
 }
 
-void repoint_in_dependents(const char* soname, const char* symbol, void* replacement) {
+void repoint_in_dependents(const char* soname, const char* symbol, void* original,
+                           void* replacement, std::atomic<void*>& next) {
     for (size_t index = 0;; ++index) {
         Dependent dependent{{.soname = soname}, index};
         if ((Unforkable(), dl_iterate_phdr(match_dependent, &dependent)) == 0) return;
@@ -161,8 +162,16 @@ void repoint_in_dependents(const char* soname, const char* symbol, void* replace
         link_map* map = nullptr;
         if (dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0 && map->l_addr == dependent.object.base) {
             const ProcessLock lock;
-            void** slot = find_slot(dependent.object, symbol);
-            if (slot != nullptr) store(dependent.object, slot, replacement);
+            if (void** slot = find_slot(dependent.object, symbol)) {
+                void* called = __atomic_load_n(slot, __ATOMIC_ACQUIRE);
+                const bool is_unbound =
+                    called == nullptr ||
+                    dependent.object.contains(reinterpret_cast<uintptr_t>(called));
+                if (is_unbound) called = original;
+                if (next == nullptr) next = called;
+                if (called == next || called == original)
+                    store(dependent.object, slot, replacement);
+            }
         }
         dlclose(handle);
     }

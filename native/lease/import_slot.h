@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 #include "base/result.h"
@@ -19,8 +20,11 @@ Result<> repoint_import(const char* soname, const char* symbol, Function* replac
 }
 
 // The same in every loaded object that links `soname` and calls `symbol`, where that is possible.
-// Not under the ProcessLock.
-void repoint_in_dependents(const char* soname, const char* symbol, void* replacement);
+// `original` is that library's function. The first slot's old value goes into `next`, for the
+// replacement to call. Slots that somebody else has repointed since then are left, since that hook
+// calls this one. Not under the ProcessLock.
+void repoint_in_dependents(const char* soname, const char* symbol, void* original,
+                           void* replacement, std::atomic<void*>& next);
 // How many objects this process has ever loaded.
 uint64_t count_loads();
 

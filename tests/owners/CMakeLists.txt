@@ -1,8 +1,8 @@
 add_library(interrupter MODULE interrupter.c)
 
 add_executable(scripted-verbs scripted_verbs.cc)
-target_link_libraries(scripted-verbs PRIVATE verbshare_base example_loopback PkgConfig::mlx5
-                      Threads::Threads)
+target_link_libraries(scripted-verbs PRIVATE verbshare verbshare_base example_loopback
+                      PkgConfig::mlx5 Threads::Threads)
 
 verbshare_test(owners_tests
     LIBRARIES verbshare verbshare_lease example_loopback PkgConfig::mlx5

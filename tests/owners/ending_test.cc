@@ -309,11 +309,13 @@ TEST_F(Ending, OnAnImportedContextMemoryStaysAndQueuesGo) {
 }
 
 TEST_F(Ending, WhatRdmaCoreExportedCanBeImportedAfterItsMakerHasEnded) {
-    // The library's contexts are imported ones.
-    for (const bool imported : {false, true}) {
+    // The preload and the library each hook the calls, in either order.
+    for (const int way : {0, 1, 2, 3}) {
+        SCOPED_TRACE(way);
         VerbsProcess maker = start();
-        int context = maker.make("context");
-        if (imported) context = maker.make("imported-context", context);
+        std::array kinds{"context", "library-context"};
+        if (way >= 2) std::ranges::reverse(kinds);
+        int context = std::array{maker.make(kinds[0]), maker.make(kinds[1])}[way % 2];
         const int var = maker.make("var", context);
         if (maker.ask("export var", var) == "ENOSYS") GTEST_SKIP() << "it needs rdma-core 63";
         const std::string vars = maker.does("export var", var);

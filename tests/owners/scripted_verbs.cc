@@ -1,10 +1,12 @@
 // A plain verbs program that does what each message on a socket says, and answers it: "ok" and any
-// values, or an errno's name. It knows nothing of verbshare. See verbs_process.h for its driver.
+// values, or an errno's name. Only a library-context knows of verbshare. Its driver is
+// verbs_process.h.
 #include <dlfcn.h>
 #include <infiniband/mlx5dv.h>
 #include <linux/dma-heap.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <verbshare.h>
 
 #include <atomic>
 #include <csignal>
@@ -71,6 +73,14 @@ ibv_context* open_first_device() {
     ibv_free_device_list(devices);
     errno = code;
     return context;
+}
+
+ibv_context* open_through_library() {
+    verbshare_lease* lease = nullptr;
+    const verbshare_device* device = nullptr;
+    require(verbshare_open(nullptr, &lease));
+    require(verbshare_get_device(lease, 0, &device));
+    return device->context;
 }
 
 ibv_qp* create_qp(ibv_pd* pd, ibv_cq* cq, ibv_qp_type type) {
@@ -279,6 +289,8 @@ private:
     // Each takes the objects that it is made on, in order.
     const std::map<std::string, std::function<Object()>> makers_{
         {"context", [] { return Object(open_first_device(), ibv_close_device); }},
+        {"library-context",
+         [] { return Object(open_through_library(), [](auto*) { return EPERM; }); }},
         {"imported-context",
          [this] {
              return Object(ibv_import_device(dup(object<ibv_context>()->cmd_fd)), ibv_close_device);
