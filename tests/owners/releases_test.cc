@@ -130,8 +130,26 @@ TEST_F(Mixed, APodOfTheRealReleaseRunsThroughAnUpgradeAndARollback) {
             process.does("write 3 2", process.does("address-and-key 2"));
         }
     };
+    // A program may bring its own library, under either preload.
+    const auto check_libraries = [&] {
+        for (const Path& library : {Path(release), build_dir()}) {
+            for (const Path& preload : {Path(release), build_dir()}) {
+                Environment environment = container;
+                environment["LD_LIBRARY_PATH"] = library / "lib";
+                VerbsStarter own_starter(environment, preload);
+                VerbsProcess process = own_starter.start();
+                for (const char* kind : {"library-context", "context"}) {
+                    const int pd = process.make("pd", process.make(kind));
+                    const int mr = process.make("mr", pd);
+                    process.does("write", process.make("queue", pd), mr,
+                                 process.does("address-and-key", mr));
+                }
+            }
+        }
+    };
     join_and_check(old_starter);
     join_and_check(*starter);
+    check_libraries();
 
     old_agent.reset();
     node->start_agent();
@@ -139,6 +157,7 @@ TEST_F(Mixed, APodOfTheRealReleaseRunsThroughAnUpgradeAndARollback) {
     join_and_check(*starter);
     expect_only_recorded_objects_swept();
     join_and_check(old_starter);
+    check_libraries();
 
     // Only holders with an owners file are left to hand the lease back.
     pod.pop_back();
@@ -149,6 +168,7 @@ TEST_F(Mixed, APodOfTheRealReleaseRunsThroughAnUpgradeAndARollback) {
     VerbsProcess last = start();
     last.make("queue", last.make("pd", last.make("context")));
     pod[2].does("write 3 2", pod[2].does("address-and-key 2"));
+    check_libraries();
 }
 
 }  // namespace
