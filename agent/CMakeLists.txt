@@ -9,7 +9,7 @@ add_library(verbshare_agent STATIC
     grants/runs.cc
     leases/audit.cc leases/contents.cc leases/lease_book.cc leases/lease_counting.cc
     leases/lease_owners.cc leases/lease_service.cc leases/open_statistics.cc
-    leases/pending_request.cc leases/stock.cc leases/uverbs_nic.cc
+    leases/page_change.cc leases/pending_request.cc leases/stock.cc leases/uverbs_nic.cc
     reports/events.cc reports/inventory.cc reports/status.cc
     server/control_calls.cc server/control_server.cc server/fd_closer.cc server/grant_socket.cc
     server/listener.cc

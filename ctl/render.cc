@@ -62,11 +62,13 @@ std::string lease_table(const RepeatedPtrField<report::Lease>& leases, int64_t n
     Table table({"CONTAINER", "DEVICE", "STATE", ">HOLDERS", ">PAGES", ">VARS", "NOTE"});
     for (const report::Lease& lease : leases) {
         const std::string lasted = lease.state() == "draining" ? age(lease.since(), now) : "";
+        auto notes = lease.findings();
+        if (lease.non_cached_pages_used() > 0)
+            notes.Add(fmt::format("{} non-cached", lease.non_cached_pages_used()));
         table.add({owner_of(lease), lease.device(), lease.state() + lasted,
                    to_string(lease.holders()),
                    fmt::format("{}/{}", lease.pages_used(), lease.page_quota()),
-                   fmt::format("{}/{}", lease.vars_used(), lease.var_quota()),
-                   join(lease.findings(), ", ")});
+                   fmt::format("{}/{}", lease.vars_used(), lease.var_quota()), join(notes, ", ")});
     }
     return table.text();
 }

@@ -82,6 +82,7 @@ report::Lease lease_report(const pb::LeaseStatus& lease) {
     out.set_since(timestamp(lease.since_unix_seconds()));
     out.set_holders(lease.holders());
     out.set_pages_used(lease.pages_used());
+    out.set_non_cached_pages_used(lease.non_cached_pages_used());
     out.set_page_quota(lease.page_quota());
     out.set_vars_used(lease.vars_used());
     out.set_var_quota(lease.var_quota());

@@ -9,6 +9,7 @@
 
 #include "base/fd.h"
 #include "base/result.h"
+#include "wire/page_changes.h"
 #include "wire/table.h"
 
 // The owners file says which ibv_context made each object of a lease on one device. The kernel does
@@ -94,7 +95,7 @@ struct Owners {
     std::atomic<uint32_t> handles_used;
     // Counts the objects swept, so that a process that waits for its turn can see progress.
     std::atomic<uint32_t> swept;
-    uint32_t reserved;
+    std::atomic<PageChanges> changes_of_pages;
     // By type, the calls that a death cut short, whose suspects are not yet settled.
     std::array<std::atomic<uint32_t>, kMaxObjectTypes> cut_short;
     // Each counts up: to odd just after its slot is locked, and to even once it has been swept.
@@ -107,8 +108,9 @@ struct Owners {
     // By their place in the table.
     std::array<std::atomic<PageUser>, kMaxTableEntries> page_users;
     std::array<std::atomic<uint8_t>, kMaxTableEntries> exported_vars;
+    std::array<PageChange, kMaxTableEntries> page_changes;
 };
-static_assert(sizeof(Owners) == 10076312);
+static_assert(sizeof(Owners) == 12173464);
 
 constexpr bool is_taken(uint32_t generation) {
     return generation % 2 != 0;
@@ -117,9 +119,9 @@ constexpr bool is_taken(uint32_t generation) {
 // For the counts of what was ever used. It gives up on a word that a holder rewrites in a loop.
 void raise_past(std::atomic<uint32_t>& used, uint32_t index);
 
-// The rest of the file: 32 bytes for each page of the table.
-inline constexpr off_t kPageChangesOffset = 10 << 20;
-inline constexpr off_t kOwnersFileSize = kPageChangesOffset + off_t{32} * kMaxTableEntries;
+// With room to grow, since a later release may be handed this one's file.
+inline constexpr off_t kOwnersFileSize = 12 << 20;
+static_assert(sizeof(Owners) <= kOwnersFileSize);
 
 Result<Fd> create_owners();
 // EPROTO unless no access to the file can fault or wait. It is safe on an untrusted fd.

@@ -40,8 +40,11 @@ Reply refusal(const Error& error) {
 Result<Request> parse_request(std::span<const std::byte> bytes, size_t fd_count) {
     auto request = parse_header<Request>(bytes);
     if (!request) return request;
-    const bool opens = request->kind == RequestKind::kOpen;
-    if (!opens && request->kind != RequestKind::kHandBack) {
+    const bool hands_back = request->kind == RequestKind::kHandBack;
+    if (request->kind == RequestKind::kChangePage) {
+        if (bytes.size() < sizeof(ChangePageRequest))
+            return fail(EPROTO, "the request names no page");
+    } else if (!hands_back && request->kind != RequestKind::kOpen) {
         return fail(EPROTO, "unknown request ", static_cast<uint16_t>(request->kind))
             .with_fix("use the node's library in /run/verbshare/lib");
     }
@@ -49,13 +52,19 @@ Result<Request> parse_request(std::span<const std::byte> bytes, size_t fd_count)
         return fail(EPROTO, "a request presents 1 to ", kMaxGrants, " grants, not ",
                     request->grant_count);
     }
-    if (request->device_count > (opens ? 0 : kMaxDevices)) {
+    if (request->device_count > (hands_back ? kMaxDevices : 0)) {
         return fail(EPROTO, "this request cannot bring ", request->device_count, " devices");
     }
     const size_t announced =
         request->grant_count + fds_per_device(request->flags) * request->device_count;
     if (fd_count != announced) return wrong_fd_count(fd_count, announced);
     return request;
+}
+
+PageToChange page_to_change(std::span<const std::byte> bytes) {
+    ChangePageRequest message;
+    memcpy(&message, bytes.data(), sizeof message);
+    return message.page;
 }
 
 Result<Reply> parse_reply(std::span<const std::byte> bytes, size_t fd_count) {

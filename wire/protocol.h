@@ -38,6 +38,10 @@ enum class RequestKind : uint16_t {
     // To a new agent. Fds: the same record fds as at open, then the uverbs fd and the table of each
     // device that still works. The lease on a device that is left out is given up.
     kHandBack = 2,
+    // Only for a lease that came with owners files. Fds: the records. A PageToChange follows the
+    // Request. The agent gives that page the type that wire/page_changes.h wants, and replies with
+    // no fds. The connection holds nothing.
+    kChangePage = 3,
 };
 
 // A flag of both messages: each device has a third fd, its owners file (wire/owners.h). 0.1.0 knows
@@ -60,6 +64,16 @@ struct Request {
 };
 static_assert(sizeof(Request) == 24);
 
+struct PageToChange {
+    uint32_t device = 0;  // its place in the open's reply
+    uint32_t index = 0;   // in that device's table
+};
+struct ChangePageRequest {
+    Request request;
+    PageToChange page;
+};
+static_assert(sizeof(ChangePageRequest) == 32);
+
 // Fds after a successful kOpen: the uverbs fd and the table of each device, in order of address.
 struct Reply {
     uint32_t magic = kMagic;
@@ -78,6 +92,8 @@ Reply refusal(const Error& error);
 
 // These check a message against the number of fds that came with it. EPROTO if it is malformed.
 Result<Request> parse_request(std::span<const std::byte> bytes, size_t fd_count);
+// Of a kChangePage request that has passed that check.
+PageToChange page_to_change(std::span<const std::byte> bytes);
 // A well-formed refusal is returned as the agent's Error.
 Result<Reply> parse_reply(std::span<const std::byte> bytes, size_t fd_count);
 

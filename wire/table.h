@@ -60,6 +60,9 @@ constexpr off_t mapped_var_slot(uint32_t index) {  // a read lock: mapped by ind
 constexpr off_t reserved_page_slot(uint32_t index) {  // a write lock: my context counts on the page
     return 3 * off_t{kMaxTableEntries} + index;
 }
+constexpr off_t non_cached_page_slot(uint32_t index) {  // a write lock: my page is a dedicated one
+    return 4 * off_t{kMaxTableEntries} + index;
+}
 
 // Fills in the header's counts.
 Result<Fd> create_table(TableHeader header, std::span<const Page> pages,

@@ -55,8 +55,11 @@ Result<Audit> audit(const Contents& contents, int table, Amount quota) {
     const auto claimed_vars =
         count_claimed(table, {wire::var_slot(0), wire::mapped_var_slot(0)}, quota.vars);
     if (!claimed_vars) return claimed_vars.error();
+    const auto non_cached = count_claimed(table, {wire::non_cached_page_slot(0)}, quota.pages);
+    if (!non_cached) return non_cached.error();
     Audit result{.used = {real.pages > quota.pages ? real.pages : *claimed_pages,
-                          real.vars > quota.vars ? real.vars : *claimed_vars}};
+                          real.vars > quota.vars ? real.vars : *claimed_vars},
+                 .non_cached_pages = *non_cached};
 
     if (real.pages > quota.pages || real.vars > quota.vars) result.findings.push_back(kOverUse);
     if (!*has_pd) result.findings.push_back(kPdDestroyed);

@@ -16,6 +16,7 @@ inline constexpr std::string_view kAwaitingHandBack = "awaiting-hand-back";
 struct Audit {
     // What the holders have claimed, or what the kernel counts if that is past the quota.
     Amount used;
+    uint32_t non_cached_pages = 0;  // of those
     std::vector<std::string_view> findings;
 };
 

@@ -27,8 +27,7 @@ Result<> fill(Contents& contents, Nic& nic, Stock& stock, Amount wanted) {
     }
 
     Context& context = *contents.context;
-    // Enough to get past a neighbour that retries now and then, without feeding it the whole stock.
-    uint32_t losses = 4 + wanted.pages / 8;
+    uint32_t losses = tolerable_losses(wanted.pages);
     const auto explain = [](const Error& error, const char* what) {
         if (!is_exhausted(error.code)) return error;
         return fail(ENOSPC, "the device has no ", what, " left (", error.cause(), ")")

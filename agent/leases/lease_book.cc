@@ -4,6 +4,7 @@
 #include <map>
 
 #include "agent/grants/holds.h"
+#include "agent/leases/page_change.h"
 
 namespace verbshare {
 namespace {
@@ -258,6 +259,23 @@ Result<> LeaseBook::take_back(const LeaseRequest& request, uint64_t id, Contents
 LeaseOwners& LeaseBook::owners_of(const LeaseRequest& request) {
     const auto is_its = [&](const Entry& lease) { return lease.is_open_for(request); };
     return std::ranges::find_if(leases_, is_its)->owners;
+}
+
+Outcome LeaseBook::change_page(const LeaseRequest& request, uint32_t index) {
+    const auto lease = std::ranges::find_if(
+        leases_, [&](const Entry& entry) { return entry.is_open_for(request); });
+    // After EAGAIN the library asks again, for as long as its timeout lasts.
+    if (lease == leases_.end() || !lease->owners.file()) {
+        return fail(EAGAIN, "no process of this container has handed its lease to this agent")
+            .with_fix("restart the container");
+    }
+    // What is missing from the stock counts against this, so no series of changes can empty it.
+    const uint32_t losses = tolerable_losses(lease->contents.pages.size());
+    const auto changed = verbshare::change_page(lease->contents, lease->owners.file()->get(), index,
+                                                stock_ ? &*stock_ : nullptr,
+                                                losses - std::min(losses, shortfall().pages));
+    if (!changed) return changed.error();
+    return Done{};
 }
 
 void LeaseBook::settle(const Interrupt& interrupt) {

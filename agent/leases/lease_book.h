@@ -58,6 +58,8 @@ public:
     Result<> take_back(const LeaseRequest& request, uint64_t id, Contents contents, int table_fd);
     // Of a lease that one of those three has just returned or taken.
     LeaseOwners& owners_of(const LeaseRequest& request);
+    // Gives a page of the container's open lease the type that its holder wants.
+    Outcome change_page(const LeaseRequest& request, uint32_t index);
 
     // Drains the abandoned leases, forgets those that have ended, and refills the stock.
     void settle(const Interrupt& interrupt);

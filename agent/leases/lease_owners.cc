@@ -1,14 +1,19 @@
 #include "agent/leases/lease_owners.h"
 
+#include "agent/leases/page_change.h"
+
 namespace verbshare {
 
 Result<> LeaseOwners::admit(bool keeps_records) {
-    has_unrecorded_holder_ = has_unrecorded_holder_ || !keeps_records;
     if (keeps_records && !file_) {
         auto made = wire::create_owners();
         if (!made) return made.error();
         file_ = std::make_shared<Fd>(std::move(*made));
     }
+    if (file_ && (has_unrecorded_holder_ || !keeps_records)) {
+        if (auto forbidden = forbid_page_changes(file_->get()); !forbidden) return forbidden;
+    }
+    has_unrecorded_holder_ = has_unrecorded_holder_ || !keeps_records;
     return file_ && has_unrecorded_holder_ ? wire::note_unrecorded_holder(file_->get())
                                            : Result<>();
 }

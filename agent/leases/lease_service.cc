@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "agent/leases/page_change.h"
+
 namespace verbshare {
 namespace {
 
@@ -128,20 +130,33 @@ Outcome hand_back_lease(LeaseBook& book, const LeaseRequest& request,
                         int owners_fd) {
     // A holder can forge a table, but only its own container is ever given it.
     const wire::TableHeader& header = table.header();
-    Result<> taken = !context
-                         ? context.error()
-                         : book.take_back(request, header.lease_id,
-                                          {.context = *context,
-                                           .pd = {header.pd_handle, header.pd_number},
-                                           .shared_page = header.shared_page,
-                                           .pages = {table.pages().begin(), table.pages().end()},
-                                           .vars = {table.vars().begin(), table.vars().end()}},
-                                          table_fd);
+    Contents contents{.context = context ? *context : nullptr,
+                      .pd = {header.pd_handle, header.pd_number},
+                      .shared_page = header.shared_page,
+                      .pages = {table.pages().begin(), table.pages().end()},
+                      .vars = {table.vars().begin(), table.vars().end()}};
+    Result<> taken = context ? Result<>() : context.error();
+    if (taken && owners_fd >= 0) taken = read_page_changes(owners_fd, contents.pages);
+    if (taken) taken = book.take_back(request, header.lease_id, std::move(contents), table_fd);
     if (taken) taken = book.owners_of(request).take_back(owners_fd);
     if (!taken && taken.code() != EIO) return taken.error();
     // A reset that the holder had not yet noticed.
     if (!taken) give_up_holds(credentials, book.address());
     return Done{};
+}
+
+// Change a page
+
+Result<LeaseService::Pending> LeaseService::change_page(const PodRequest& request, Answer answer) {
+    const Grants grants = grants_of(request.credentials);
+    const std::vector<std::string> addresses = addresses_of(grants);
+    const wire::PageToChange page = request.page;
+    if (page.device >= addresses.size())
+        return fail(EINVAL, "the lease has no device ", page.device);
+    const auto work = [page](DeviceState& device, const LeaseRequest& on_device) {
+        return device.book.change_page(on_device, page.index);
+    };
+    return begin({addresses[page.device]}, grants, request.timeout, work, std::move(answer));
 }
 
 // Drain

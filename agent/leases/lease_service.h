@@ -4,6 +4,7 @@
 #include "agent/leases/lease_budget.h"
 #include "agent/leases/open_statistics.h"
 #include "agent/leases/pending_request.h"
+#include "wire/protocol.h"
 
 namespace verbshare {
 
@@ -14,6 +15,7 @@ struct PodRequest {
     bool keeps_records = false;  // of its objects' owners
     // Of a hand-back, unchecked: for each device a uverbs fd, a table, and an owners file or -1.
     std::vector<std::array<int, 3>> devices;
+    wire::PageToChange page;
     std::shared_ptr<void> fds;  // keeps all those open
     std::shared_ptr<LeaseBudget> budget;
 };
@@ -33,6 +35,8 @@ public:
     [[nodiscard]] Pending open(const PodRequest& request, Answer answer);
     // Takes the context of a lease that an earlier agent handed out.
     [[nodiscard]] Result<Pending> hand_back(const PodRequest& request, Answer answer);
+    // Lends a unit as a dedicated non-cached page, or as a BlueFlame one again.
+    [[nodiscard]] Result<Pending> change_page(const PodRequest& request, Answer answer);
     // Answers once the grants' leases have been drained, or have been found to be held.
     [[nodiscard]] Pending drain(const Grants& grants, Clock::duration timeout, Answer answer);
 

@@ -5,10 +5,6 @@
 namespace verbshare {
 namespace {
 
-wire::Page describe(const uverbs::Mappable& made, uint32_t doorbell_offset = 0) {
-    return {made.handle, made.page_id, made.length, doorbell_offset, made.mmap_offset};
-}
-
 Result<> unless_exhausted(const Error& error) {
     if (is_exhausted(error.code)) return {};
     return error;
@@ -52,7 +48,7 @@ Result<wire::Page> Stock::move_page(Context& into, uverbs::PageType type, uint32
             pages_.pop_back();
         }
         auto page = into.alloc_page(type);
-        if (page) return describe(*page);
+        if (page) return describe_page(*page);
         if (!from_stock || losses == 0 || !is_exhausted(page.code())) return page.error();
     }
 }
@@ -74,7 +70,7 @@ Result<wire::Page> Stock::move_var(Context& into, uint32_t& losses) {
         if (var && (!pages_are_shared || page_of(var->page_id) == page)) {
             const uint64_t position =
                 limits_.var_offset + uint64_t{var->page_id} * limits_.var_stride;
-            return describe(*var, position % limits_.page_bytes);
+            return describe_page(*var, position % limits_.page_bytes);
         }
         if (var) {
             // The kernel gives the lowest free VAR, and that lay in somebody else's page. Fill

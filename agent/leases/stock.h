@@ -22,6 +22,15 @@ struct Amount {
     bool operator==(const Amount&) const = default;
 };
 
+inline wire::Page describe_page(const uverbs::Mappable& made, uint32_t doorbell_offset = 0) {
+    return {made.handle, made.page_id, made.length, doorbell_offset, made.mmap_offset};
+}
+
+// Enough to get past a neighbour that retries now and then, without feeding it the whole stock.
+inline uint32_t tolerable_losses(size_t lease_pages) {
+    return 4 + lease_pages / 8;
+}
+
 // The agent's private context, which holds the reserved pages and VARs that are not leased.
 //
 // The kernel cannot move an object between contexts. So a move frees it here and allocates it there

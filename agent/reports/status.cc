@@ -71,6 +71,7 @@ void describe_lease(pb::LeaseStatus& out, const Lease& lease, const Device& devi
     if (lease.state == LeaseState::kOpen)
         out.set_holders(std::max(1U, connections_of(lease.request.grants)));
     out.set_pages_used(lease.audit.used.pages);
+    out.set_non_cached_pages_used(lease.audit.non_cached_pages);
     out.set_page_quota(lease.quota.pages);
     out.set_vars_used(lease.audit.used.vars);
     out.set_var_quota(lease.quota.vars);

@@ -105,11 +105,14 @@ void GrantSocket::receive(Place connection) {
                                       .with_fix("check its limit "
                                                 "of open files, and the node's security policy"));
     }
-    const auto header =
-        wire::parse_request(std::span(buffer).first(message->size), message->fd_count);
-    const auto request = header ? check(*header, received) : header.error();
+    const auto bytes = std::span(buffer).first(message->size);
+    const auto header = wire::parse_request(bytes, message->fd_count);
+    auto request = header ? check(*header, received) : header.error();
     if (!request) return refuse(connection, request.error());
-    serve(connection, header->kind, *request);
+    if (header->kind != wire::RequestKind::kChangePage)
+        return serve(connection, header->kind, *request);
+    request->page = wire::page_to_change(bytes);
+    change_page(connection, *request);
 }
 
 Result<PodRequest> GrantSocket::check(const wire::Request& header,
@@ -167,6 +170,17 @@ void GrantSocket::serve(Place connection, wire::RequestKind kind, const PodReque
         GrantStore::note_open(*grant);
     }
     connection->pending = leases_.open(request, reply);
+}
+
+void GrantSocket::change_page(Place connection, const PodRequest& request) {
+    connection->grants = grants_of(request.credentials);
+    const auto pending = leases_.change_page(request, [this, connection](const auto& changed) {
+        if (!changed) return refuse(connection, changed.error());
+        std::ignore = send_message(connection->socket.get(), bytes_of(wire::Reply{}));
+        close(connection);
+    });
+    if (!pending) return refuse(connection, pending.error());
+    connection->pending = *pending;
 }
 
 void GrantSocket::answer(Place connection, const std::vector<OpenedLease>& leases) {

@@ -48,6 +48,7 @@ private:
     Result<PodRequest> check(const wire::Request& header,
                              const std::shared_ptr<ReceivedFds>& received) const;
     void serve(Place connection, wire::RequestKind kind, const PodRequest& request);
+    void change_page(Place connection, const PodRequest& request);
     void answer(Place connection, const std::vector<OpenedLease>& leases);
     void refuse(Place connection, const Error& error);
     void close(Place connection);

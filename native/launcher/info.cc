@@ -14,8 +14,9 @@ void print_device(const verbshare_device& device, lease::Use use) {
     printf("%s (%s)", printable(device.name).c_str(), device.address);
     if (device.numa_node >= 0) printf(", NUMA node %d", device.numa_node);
     printf("\n  units   %u td, %u var\n", device.td_units, device.var_units);
-    printf("  in use  %u/%u pages, %u/%u VARs\n", use.pages, device.pages, use.vars,
-           device.var_units);
+    printf("  in use  %u/%u pages", use.pages, device.pages);
+    if (use.non_cached_pages != 0) printf(" (%u non-cached)", use.non_cached_pages);
+    printf(", %u/%u VARs\n", use.vars, device.var_units);
 }
 
 void print_port(const Port& port) {
@@ -37,7 +38,8 @@ void begin_device(Json& json, const verbshare_device& device, lease::Use use) {
     json.object().text("name", device.name).text("address", device.address);
     json.number("numaNode", device.numa_node);
     json.object("units").number("td", device.td_units).number("var", device.var_units).end_object();
-    json.object("pages").number("quota", device.pages).number("used", use.pages).end_object();
+    json.object("pages").number("quota", device.pages).number("used", use.pages);
+    json.number("nonCached", use.non_cached_pages).end_object();
     json.object("vars").number("quota", device.var_units).number("used", use.vars).end_object();
     json.list("ports");
 }

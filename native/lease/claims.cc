@@ -22,6 +22,14 @@ bool is_page_used(const HeldDevice& device, uint32_t index) {
     return is_locked(device, wire::page_slot(index)) || is_withheld(device, Kind::kPage, index);
 }
 
+bool is_reserved(const HeldDevice& device, uint32_t index) {
+    return is_locked(device, wire::reserved_page_slot(index));
+}
+
+bool has_blueflame(const HeldDevice& device, uint32_t index) {
+    return device.page_is(index, uverbs::PageType::kBlueFlame);
+}
+
 Error past_quota(const HeldDevice& device, Kind kind, size_t quota) {
     if (kind == Kind::kPage) {
         return fail(EDQUOT, "the lease's ", quota, " page", quota == 1 ? "" : "s", " on ",
@@ -68,7 +76,9 @@ bool is_locked(const HeldDevice& device, off_t slot) {
 Use count_use(const HeldDevice& device) {
     Use use;
     for (uint32_t index = 0; index < device.header().page_count; ++index) {
-        if (is_locked(device, wire::page_slot(index))) ++use.pages;
+        if (!is_locked(device, wire::page_slot(index))) continue;
+        ++use.pages;
+        if (is_locked(device, wire::non_cached_page_slot(index))) ++use.non_cached_pages;
     }
     for (uint32_t index = 0; index < device.header().var_count; ++index) {
         if (is_locked(device, wire::var_slot(index)) || is_withheld(device, Kind::kVar, index) ||
@@ -82,9 +92,7 @@ Use count_use(const HeldDevice& device) {
 uint32_t count_reservable(const HeldDevice& device, uint32_t most) {
     uint32_t count = 0;
     for (uint32_t index = 0; index < device.header().page_count && count < most; ++index) {
-        if (!is_page_used(device, index) && !is_locked(device, wire::reserved_page_slot(index))) {
-            ++count;
-        }
+        if (!is_page_used(device, index) && !is_reserved(device, index)) ++count;
     }
     return count;
 }
@@ -108,13 +116,14 @@ bool Claims::reserve(uint32_t count, Reservation reservation) {
     const auto before = reserved_;
     uint32_t got = 0;
     for (uint32_t index = 0; index < quota && got < count; ++index) {
-        if (reserved_[index] || of(Kind::kPage).mine[index] ||
+        if (reserved_[index] || of(Kind::kPage).mine[index] || !has_blueflame(device_, index) ||
             !locks_->lock_exclusive(wire::reserved_page_slot(index))) {
             continue;
         }
         reserved_[index] = true;
-        if (got < firm ? static_cast<bool>(try_lock(Kind::kPage, index))
-                       : !is_page_used(device_, index)) {
+        const bool is_free = got < firm ? static_cast<bool>(try_lock(Kind::kPage, index))
+                                        : !is_page_used(device_, index);
+        if (is_free && has_blueflame(device_, index)) {  // it may have changed meanwhile
             ++got;
         } else {
             unreserve(index);
@@ -146,20 +155,41 @@ Result<uint32_t> Claims::claim_first(Kind kind, Predicate wanted) {
     return fail(EAGAIN, "none is free");
 }
 
+Result<uint32_t> Claims::claim_unreserved_page(uverbs::PageType type) {
+    auto index = claim_first(Kind::kPage, [&](uint32_t page) {
+        return device_.page_is(page, type) && !is_reserved(device_, page);
+    });
+    if (index.code() != EAGAIN) return index;
+    return claim_first(Kind::kPage, [&](uint32_t page) { return !is_reserved(device_, page); });
+}
+
 Result<uint32_t> Claims::claim(Kind kind) {
     if (auto opened = open_locks(); !opened) return opened.error();
     if (kind == Kind::kPage) {
         auto index =
             claim_first(kind, [&](uint32_t page) { return static_cast<bool>(reserved_[page]); });
         if (index.code() != EAGAIN) return index;
-        index = claim_first(kind, [&](uint32_t page) {
-            return !is_locked(device_, wire::reserved_page_slot(page));
-        });
+        index = claim_unreserved_page(uverbs::PageType::kBlueFlame);
         if (index.code() != EAGAIN) return index;
     }
     auto index = claim_first(kind, [](uint32_t) { return true; });
     if (index.code() != EAGAIN) return index;
     return past_quota(device_, kind, entries(kind).size());
+}
+
+Result<uint32_t> Claims::claim_dedicated_page() {
+    if (auto opened = open_locks(); !opened) return opened.error();
+    auto index = claim_unreserved_page(uverbs::PageType::kNonCached);
+    if (index) static_cast<void>(locks_->lock_exclusive(wire::non_cached_page_slot(*index)));
+    if (index.code() != EAGAIN) return index;
+    return past_quota(device_, Kind::kPage, entries(Kind::kPage).size());
+}
+
+Result<uint32_t> Claims::claim_changed_page() {
+    if (auto opened = open_locks(); !opened) return opened.error();
+    return claim_first(Kind::kPage, [&](uint32_t page) {
+        return !has_blueflame(device_, page) && !is_reserved(device_, page);
+    });
 }
 
 void Claims::release(Kind kind, uint32_t index) {
@@ -180,6 +210,7 @@ void Claims::note_exported_var(uint32_t index) {
 
 void Claims::unlock(Kind kind, uint32_t index) {
     OfKind& claims = of(kind);
+    if (kind == Kind::kPage) locks_->unlock(wire::non_cached_page_slot(index));
     locks_->unlock(slot_of(kind, index));
     claims.mine[index] = false;
     claims.next = std::min(claims.next, index);

@@ -34,6 +34,7 @@ bool is_locked(const HeldDevice& device, off_t slot);
 
 struct Use {
     uint32_t pages = 0;
+    uint32_t non_cached_pages = 0;  // of those
     uint32_t vars = 0;
 };
 // What all processes of the container have claimed or mapped.
@@ -53,7 +54,7 @@ enum class Reservation : uint8_t {
     kYielding,
 };
 
-// The BlueFlame pages and VARs that one owner has to itself. It does no locking between threads.
+// The pages and VARs that one owner has to itself. It does no locking between threads.
 class Claims {
 public:
     explicit Claims(const HeldDevice& device) : device_(device) {}
@@ -62,10 +63,16 @@ public:
 
     // Its pages will go to no other owner until they are released, or that context has been swept.
     void set_user(wire::PageUser user) { user_ = user; }
-    // Sets pages aside for this owner's next claims: all of `count`, or none.
+    // Sets BlueFlame pages aside for this owner's next claims: all of `count`, or none.
     bool reserve(uint32_t count, Reservation reservation);
-    // Returns the entry's index. EDQUOT if all are taken.
+    // Returns the entry's index. EDQUOT if all are taken. A page is a BlueFlame one, if one is
+    // free.
     Result<uint32_t> claim(Kind kind);
+    // The same for a non-cached page. It is never a reserved one: those who ask for it have other
+    // doorbells to fall back on, and a QP outside a TD has none.
+    Result<uint32_t> claim_dedicated_page();
+    // Claims a page that reserve() passes over because it is not a BlueFlame one.
+    Result<uint32_t> claim_changed_page();
     // Does nothing for an entry that is another owner's.
     void release(Kind kind, uint32_t index);
 
@@ -93,6 +100,8 @@ private:
     // EAGAIN if it could lock none of the entries that `wanted` accepts.
     template <typename Predicate>
     Result<uint32_t> claim_first(Kind kind, Predicate wanted);
+    // One that has `type` if there is one. EAGAIN if there is none at all.
+    Result<uint32_t> claim_unreserved_page(uverbs::PageType type);
     void unlock(Kind kind, uint32_t index);
     void unreserve(uint32_t index);
     void leave_claims_to_parent();

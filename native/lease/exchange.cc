@@ -60,19 +60,22 @@ Result<> wait_for_reply(int connection, const wire::Request& request, int cancel
 }
 
 // Here and below, EAGAIN is for whatever a restart of the agent could explain.
-Result<Fd> send_request(const Grants& grants, const wire::Request& request, const PassedFds& fds) {
-    auto connection = grants.connect();
-    if (!connection) return connection;
-    // An agent that refuses a connection outright has hung up already, but left its reason to read.
-    const auto sent = send_message(connection->get(), bytes_of(request), fds.all());
+Result<> send_on(int connection, std::span<const std::byte> request, const PassedFds& fds) {
+    const auto sent = send_message(connection, request, fds.all());
     if (sent.code() == ETOOMANYREFS) {
         return fail(EAGAIN,
                     "this user has more fds in flight on the node than this process may open")
             .with_fix("raise its limit of open files");
     }
-    if (!sent && sent.code() != EPIPE && sent.code() != ECONNRESET) {
-        return sent.error().within("cannot reach the agent");
-    }
+    // An agent that refuses a connection outright has hung up already, but left its reason to read.
+    if (sent || sent.code() == EPIPE || sent.code() == ECONNRESET) return {};
+    return sent.error().within("cannot reach the agent");
+}
+
+Result<Fd> send_request(const Grants& grants, const wire::Request& request, const PassedFds& fds) {
+    auto connection = grants.connect();
+    if (!connection) return connection;
+    if (auto sent = send_on(connection->get(), bytes_of(request), fds); !sent) return sent.error();
     return connection;
 }
 
@@ -155,7 +158,45 @@ Result<Fd> try_to_hand_back(const Grants& grants, const HeldDevices& devices, ui
     return connection;
 }
 
+// Returns what to say if the page has not changed. The connection is no hold, so a forked child may
+// keep a copy.
+Error try_to_change(const Grants& grants, const wire::ChangePageRequest& message,
+                    wire::PageChange& change, bool non_cached) {
+    const auto connection = grants.connect();
+    if (!connection) return connection.error();
+    // Only now, so that the page is still good as it is if the agent is away.
+    constexpr uint32_t kWanted = wire::PageChange::kWantsNonCached;
+    non_cached ? change.flags |= kWanted : change.flags &= ~kWanted;
+    const int fd = connection->get();
+    auto step = send_on(fd, bytes_of(message), PassedFds(grants));
+    if (step) step = wait_for_reply(fd, message.request, -1);
+    if (const auto answer = step ? receive_reply(fd) : step.error(); !answer) return answer.error();
+    return fail(EPROTO, "the agent changed no page").with_fix("restart the container");
+}
+
 }  // namespace
+
+Result<> change_page(const Grants& grants, const HeldDevices& devices, wire::PageToChange page,
+                     uverbs::PageType type, uint32_t timeout_ms, IfAgentIsAway if_away) {
+    const HeldDevice& device = devices[page.device];
+    const Owned<Unlocked> unlocked = make_owned<Unlocked>(std::span<const int>());
+    if (!unlocked) return no_memory();
+    const int64_t deadline = now_ms() + timeout_ms;
+    for (Backoff backoff(kLongestOpenPauseMs);;) {
+        const wire::Request request{.kind = wire::RequestKind::kChangePage,
+                                    .grant_count = grants.size(),
+                                    .timeout_ms = static_cast<uint32_t>(ms_until(deadline))};
+        const Error why_not =
+            try_to_change(grants, {request, page}, device.owners->page_changes[page.index],
+                          type == uverbs::PageType::kNonCached);
+        if (device.page_is(page.index, type)) return {};
+        if (if_away == IfAgentIsAway::kGiveUp) return why_not;
+        if (auto alive = device.check(); !alive) return alive;
+        if (why_not.code != EAGAIN) return why_not;
+        if (ms_until(deadline) == 0) return why_not.with_code(ETIMEDOUT);
+        poll(nullptr, 0, std::min<int64_t>(backoff.next_ms(), ms_until(deadline)));
+    }
+}
 
 Result<Fd> fetch_lease(const Grants& grants, uint32_t timeout_ms, HeldDevices& devices) {
     const int64_t deadline = now_ms() + timeout_ms;
@@ -183,7 +224,10 @@ Result<Fd> hand_back(const Grants& grants, const HeldDevices& devices, int cance
         if (connection.code() != EPROTO) return connection;
         // The node has gone back to 0.1.0's agent, which gives later holders no owners file.
         for (uint32_t index = 0; index < devices.size(); ++index) {
-            devices[index].owners->unrecorded_holder = 1;
+            wire::Owners& owners = *devices[index].owners;
+            if (!wire::decide(owners.changes_of_pages, wire::PageChanges::kForbidden))
+                return connection;
+            owners.unrecorded_holder = 1;
         }
     }
     return try_to_hand_back(grants, devices, 0, cancel);

@@ -30,6 +30,13 @@ Result<Fd> fetch_lease(const Grants& grants, uint32_t timeout_ms, HeldDevices& d
 // another attempt may succeed, and ECANCELED once `cancel` is readable.
 Result<Fd> hand_back(const Grants& grants, const HeldDevices& devices, int cancel);
 
+enum class IfAgentIsAway : uint8_t { kWait, kGiveUp };
+
+// Has the agent give a page that the caller has claimed another type. Under the ProcessLock, which
+// it lets go while it waits.
+Result<> change_page(const Grants& grants, const HeldDevices& devices, wire::PageToChange page,
+                     uverbs::PageType type, uint32_t timeout_ms, IfAgentIsAway if_away);
+
 // The pauses between attempts: short for an agent that restarts at once, and cheap for one that is
 // away for hours.
 class Backoff {

@@ -2,8 +2,6 @@
 
 #include <sys/stat.h>
 
-#include "uverbs/objects.h"
-
 namespace verbshare::lease {
 
 Result<HeldDevice> HeldDevice::adopt(Fd uverbs, Fd table_file, Fd owners_file) {
@@ -27,6 +25,17 @@ Result<HeldDevice> HeldDevice::adopt(Fd uverbs, Fd table_file, Fd owners_file) {
 
 Text<131> HeldDevice::label() const {
     return Text<131>(header().name.data(), " (", header().address.data(), ')');
+}
+
+wire::Page HeldDevice::page(uint32_t index) const {
+    const wire::Page& in_table = table.pages()[index];
+    return owners ? owners->page_changes[index].current(in_table) : in_table;
+}
+
+bool HeldDevice::page_is(uint32_t index, uverbs::PageType type) const {
+    const bool non_cached = type == uverbs::PageType::kNonCached;
+    return wire::PageChange::is_settled_as(owners ? owners->page_changes[index].flags.load() : 0,
+                                           non_cached);
 }
 
 Result<> HeldDevice::check() const {

@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/result.h"
+#include "uverbs/objects.h"
 #include "wire/owners.h"
 #include "wire/table.h"
 
@@ -16,6 +17,11 @@ struct HeldDevice {
     const wire::TableHeader& header() const { return table.header(); }
     // "mlx5_0 (0000:3b:00.0)", for messages.
     Text<131> label() const;
+
+    // The page of a unit, which the agent may have replaced since it made the table.
+    wire::Page page(uint32_t index) const;
+    // Whether that page can be lent as this type with no help from the agent.
+    bool page_is(uint32_t index, uverbs::PageType type) const;
 
     // EIO after a reset, and ESTALE if a holder destroyed the PD. It sends no firmware command.
     Result<> check() const;

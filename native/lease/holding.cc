@@ -42,6 +42,7 @@ Result<HoldingRef> Holding::open(const OpenOptions& options) {
     for (Holding* other = newest; other != nullptr; other = other->older_) {
         other->watcher_.resume_after_fork();
     }
+    holding->timeout_ms_ = *timeout_ms;
     auto connection = fetch_lease(holding->grants_, *timeout_ms, holding->devices_);
     if (!connection) return connection.error();
     if (auto started = holding->watcher_.start(std::move(*connection)); !started) {
@@ -63,6 +64,18 @@ Holding::Match Holding::find_context(int fd) {
         }
     }
     return {};
+}
+
+Result<> Holding::change_page(const HeldDevice& device, uint32_t index, uverbs::PageType type,
+                              IfAgentIsAway if_away) const {
+    if (!intact()) {
+        return fail(EBADF, "this process has closed the lease's fds")
+            .with_fix("open the device again");
+    }
+    uint32_t place = 0;
+    while (&devices_[place] != &device)
+        ++place;
+    return lease::change_page(grants_, devices_, {place, index}, type, timeout_ms_, if_away);
 }
 
 // False if another thread is about to destroy it.

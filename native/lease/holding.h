@@ -43,6 +43,9 @@ public:
     const HeldDevices& devices() const { return devices_; }
     // False once the program has closed its fds. Under the ProcessLock.
     bool intact() const { return watcher_.intact(); }
+    // See change_page() in exchange.h. Under the ProcessLock.
+    Result<> change_page(const HeldDevice& device, uint32_t index, uverbs::PageType type,
+                         IfAgentIsAway if_away) const;
 
 private:
     friend ReleaseHolding;
@@ -52,6 +55,7 @@ private:
     Grants grants_;
     HeldDevices devices_;
     AgentWatcher watcher_{grants_, devices_};
+    uint32_t timeout_ms_ = 0;
     std::atomic<uint32_t> references_ = 1;
     Holding* older_ = nullptr;
 };

@@ -78,6 +78,8 @@ void collect_containers(Registry& out, const pb::Status& status) {
     auto& quota = gauges(out, "container_quota", "Pages or VARs in a container's lease.");
     auto& used = gauges(out, "container_used",
                         "Pages or VARs that a container uses, which may exceed its quota.");
+    auto& non_cached = gauges(out, "container_non_cached_pages",
+                              "Pages that a container uses as dedicated non-cached ones.");
     auto& findings = gauges(out, "lease_findings", "Leases in which the audit has found this.");
     for (const pb::LeaseStatus& lease : status.leases()) {
         const Labels owner{{"namespace", lease.container().namespace_()},
@@ -93,6 +95,7 @@ void collect_containers(Registry& out, const pb::Status& status) {
         quota.Add(with(owner, "kind", "var")).Increment(lease.var_quota());
         used.Add(with(owner, "kind", "page")).Increment(lease.pages_used());
         used.Add(with(owner, "kind", "var")).Increment(lease.vars_used());
+        non_cached.Add(owner).Increment(lease.non_cached_pages_used());
     }
 }
 

@@ -79,9 +79,6 @@ TEST_F(Lending, PlainVerbsDrawOnTheLeaseAndAreRefusedPastIt) {
     EXPECT_THROW(Queue(lease.device().pd), Failure);
     mlx5dv_devx_free_uar(uar);
 
-    // MLX5DV_UAR_ALLOC_TYPE_NC_DEDICATED, which an older libmlx5 refuses by itself.
-    EXPECT_EQ(mlx5dv_devx_alloc_uar(context, 1U << 31), nullptr);
-    EXPECT_EQ(errno, EOPNOTSUPP);
     EXPECT_EQ(count_objects(lease, Object::kUar), pages);
     EXPECT_EQ(count_objects(lease, Object::kVar), 1);
 }

@@ -5,7 +5,9 @@ verbshare_test(launcher_tests LABEL unit LIBRARIES verbshare_launcher_parts
 add_executable(plain-verbs plain_verbs.c)
 target_link_libraries(plain-verbs PRIVATE example_loopback PkgConfig::mlx5)
 add_executable(dlvsym-verbs dlvsym_verbs.c)
-add_dependencies(device_tests plain-verbs dlvsym-verbs)
+add_executable(gpu-doorbells gpu_doorbells.c)
+target_link_libraries(gpu-doorbells PRIVATE PkgConfig::mlx5 PkgConfig::ibverbs)
+add_dependencies(device_tests plain-verbs dlvsym-verbs gpu-doorbells client-0.1.0)
 
 add_executable(import-pd import_pd.c)
 target_link_libraries(import-pd PRIVATE example_loopback verbshare)

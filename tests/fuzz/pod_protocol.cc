@@ -31,9 +31,13 @@ void read_request(Bytes bytes, size_t fd_count) {
     require(request->grant_count + wire::fds_per_device(request->flags) * request->device_count ==
                 fd_count,
             "a request accounts for every fd");
-    require(request->kind == wire::RequestKind::kHandBack ||
-                (request->kind == wire::RequestKind::kOpen && request->device_count == 0),
+    require(request->kind == wire::RequestKind::kHandBack || request->device_count == 0,
             "only a hand-back brings devices");
+    if (request->kind == wire::RequestKind::kChangePage) {
+        const wire::PageToChange page = wire::page_to_change(bytes);
+        require(memcmp(&page, bytes.subspan(sizeof *request).data(), sizeof page) == 0,
+                "the page follows the request");
+    }
 }
 
 void read_reply(Bytes bytes, size_t fd_count) {

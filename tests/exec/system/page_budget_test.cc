@@ -4,9 +4,11 @@
 #include <list>
 #include <random>
 
+#include "base/unix_socket.h"
 #include "tests/exec/commands.h"
 #include "tests/support/checks.h"
 #include "tests/support/node.h"
+#include "tests/support/raw_client.h"
 
 namespace verbshare::test {
 namespace {
@@ -68,6 +70,14 @@ TEST_F(PageBudget, AnOpenContextsQpsWorkAfterOthersHaveAskedForEveryPage) {
     EXPECT_THAT(early.output(), HasSubstr("blueflame: on"));
 }
 
+TEST_F(PageBudget, ARankRunsWhileItsKilledPredecessorsChildHasTheOnlyPage) {
+    container = node.new_container(1);
+    EXPECT_THAT(start({"open", "qps=16", "fork"}), HasSubstr("fork: ok"));
+    kill(ranks.front().pid(), SIGKILL);  // the launcher takes the rank with it, and not the child
+    ranks.front().wait();
+    EXPECT_THAT(start({"open", "qps=16", "blueflame"}), HasSubstr("qps: ok\nblueflame: off"));
+}
+
 TEST_F(PageBudget, TdsFillTheQuotaAndKeepBlueFlame) {
     container = node.new_container(4);
     EXPECT_THAT(start({"open", "tds=8", "blueflame"}), HasSubstr("tds: ok\nblueflame: on"));
@@ -118,6 +128,29 @@ TEST_F(PageBudget, TheUsersVariablesHoldAsFarAsThePagesGo) {
     EXPECT_THAT(start({"open", "qps=1"}), HasSubstr("qps: Disk quota exceeded"));
     container["MLX5_NUM_LOW_LAT_UUARS"] = "16";
     EXPECT_THAT(start({"open"}), HasSubstr("open: Cannot allocate memory"));
+}
+
+TEST_F(PageBudget, ABadRequestToChangeAPageIsRefusedAndChangesNothing) {
+    const Path grant = node.allocate(node.units(pb::UNIT_KIND_TD, 0, 2));
+    const auto verdict = [&](wire::PageToChange page, size_t size = 32) -> std::string {
+        const RawClient client(grant);
+        const wire::ChangePageRequest message{
+            {.kind = wire::RequestKind::kChangePage, .grant_count = 1, .timeout_ms = 30000}, page};
+        client.send(bytes_of(message).first(size), {client.record()});
+        const auto reply = client.receive();
+        return reply ? "done" : reply.error().message.c_str();
+    };
+    EXPECT_THAT(verdict({0, 0}), HasSubstr("no process of this container"));
+    container = node.container({grant});
+    Process rank(plain_verbs({"open", "tds=1", "wait", "qps=1"}), container);
+    ASSERT_TRUE(rank.says("tds: ok"));
+    EXPECT_THAT(verdict({0, 0}, 31), HasSubstr("names no page"));
+    EXPECT_THAT(verdict({1, 0}), HasSubstr("no device 1"));
+    EXPECT_THAT(verdict({0, 2}), HasSubstr("no page 2"));
+    EXPECT_THAT(verdict({0, UINT32_MAX}), HasSubstr("no page 4294967295"));
+    EXPECT_EQ(verdict({0, 0}), "done");  // its user wants no change
+    rank.send("\n");
+    EXPECT_EQ(rank.wait(), 0) << rank.output();
 }
 
 TEST_F(PageBudget, TheProgramSeesItsOwnEnvironment) {

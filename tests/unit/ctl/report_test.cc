@@ -53,7 +53,8 @@ TEST(Report, StatusHasATableOfResourcesAndOneOfLeases) {
     const pb::Status status = node(faulty("port_down", "the port is down", "check the cable") + R"(
         units {resource: "rdma/roce-td" device: "0000:af:00.0" units: 256 unhealthy: 256}
         leases {container {namespace: "ml" pod: "bench-4" name: "main"} device: "0000:3b:00.0"
-                state: "open" holders: 2 pages_used: 10 page_quota: 8 findings: "over-use"}
+                state: "open" holders: 2 pages_used: 10 page_quota: 8 findings: "over-use"
+                non_cached_pages_used: 3}
         leases {id: "5f2c" device: "0000:3b:00.0" state: "ready" page_quota: 64})");
     EXPECT_EQ(render(status_report(status), kNow),
               "RESOURCE      DEVICE        NAME         UNITS  GRANTED  FREE  HEALTH\n"
@@ -61,7 +62,7 @@ TEST(Report, StatusHasATableOfResourcesAndOneOfLeases) {
               "rdma/roce-td  0000:af:00.0  mlx5_1         256        0     0  port down, 12m\n"
               "\n"
               "CONTAINER        DEVICE        STATE  HOLDERS  PAGES  VARS  NOTE\n"
-              "ml/bench-4/main  0000:3b:00.0  open         2   10/8   0/0  over-use\n"
+              "ml/bench-4/main  0000:3b:00.0  open         2   10/8   0/0  over-use, 3 non-cached\n"
               "(5f2c)           0000:3b:00.0  ready        0   0/64   0/0\n"
               "\n"
               "0000:af:00.0: the port is down; check the cable\n");

@@ -58,6 +58,20 @@ TEST(Claims, AReservationIsWholeOrNothing) {
     EXPECT_EQ(count_reservable(device, 5), 0);
 }
 
+TEST(Claims, ADedicatedPageIsCountedAndIsNeverAReservedOne) {
+    const HeldDevice device = device_with(4, 0);
+    Claims first(device), second(device);
+    ASSERT_TRUE(first.reserve(1, Reservation::kYielding));
+    ASSERT_TRUE(second.reserve(1, Reservation::kYielding));
+    const uint32_t page = test::must(first.claim_dedicated_page());
+    EXPECT_TRUE(first.claim_dedicated_page());
+    EXPECT_EQ(first.claim_dedicated_page().code(), EDQUOT);
+    EXPECT_TRUE(first.claim(Kind::kPage) && second.claim(Kind::kPage));
+    EXPECT_EQ(count_use(device).non_cached_pages, 2);
+    first.release(Kind::kPage, page);
+    EXPECT_EQ(count_use(device).non_cached_pages, 1);
+}
+
 TEST(Claims, AFirmPageIsAlwaysThereAndAYieldingOneGoesLast) {
     if (fewest_pages(getpagesize()) != 1) GTEST_SKIP() << "a context needs two of these pages";
     enum Has { kNothing, kFirm, kYielding };

@@ -22,7 +22,7 @@ std::string troubled_node(const std::string& broken = "") {
         devices { address: "in-no-pool" }
         units { resource: "rdma/p-td" pool: "p" device: "a" units: 9 granted: 5 free: 3 unhealthy: 1 }
         leases { pool: "p" device: "a" state: "open" container { namespace: "n" pod: "kv" name: "c" }
-                 pages_used: 10 page_quota: 8 findings: "over-use" }
+                 pages_used: 10 non_cached_pages_used: 3 page_quota: 8 findings: "over-use" }
         leases { pool: "p" device: "a" state: "ready" container { namespace: "n" pod: "kv" name: "c" }
                  page_quota: 1 var_quota: 1 }
         leases { pool: "p" device: "a" state: "draining" since_unix_seconds: 900 page_quota: 9
@@ -63,6 +63,7 @@ TEST(Metrics, EachSaysWhatTheStatusSays) {
             R"(container_quota{container="c",device="a",kind="page",namespace="n",pod="kv"} 9)",
             R"(container_quota{container="c",device="a",kind="var",namespace="n",pod="kv"} 1)",
             R"(container_used{container="c",device="a",kind="page",namespace="n",pod="kv"} 10)",
+            R"(container_non_cached_pages{container="c",device="a",namespace="n",pod="kv"} 3)",
             R"(container_used{container="",device="a",kind="var",namespace="",pod="\"}\\\n"} 0)",
             R"(lease_findings{container="c",device="a",finding="over-use",namespace="n",pod="kv"} 1)",
             R"(lease_findings{container="",device="a",finding="pd-destroyed",namespace="",pod=""} 2)",
@@ -106,7 +107,7 @@ TEST(Metrics, EveryOneIsDocumented) {
         EXPECT_THAT(manual, HasSubstr("| `" + word + "` |"));
         ++metrics;
     }
-    EXPECT_EQ(metrics, 17);
+    EXPECT_EQ(metrics, 18);
 }
 
 TEST(Readiness, NeedsAReadyAgentAndEveryResourceRegistered) {
