@@ -46,23 +46,23 @@ Result<wire::Page> replace_page(Contents& contents, uint32_t index, uverbs::Page
 
 Result<> change_page(Contents& contents, int owners_file, uint32_t index, Stock* stock,
                      uint32_t spare) {
-    using enum wire::PageChange::Flag;
+    using wire::PageChange;
     if (index >= contents.pages.size()) return fail(EINVAL, "the lease has no page ", index);
     const auto owners = wire::map_owners(owners_file);
     if (!owners) return owners.error();
-    wire::PageChange& change = (*owners)->page_changes[index];
+    PageChange& change = (*owners)->page_changes[index];
     uint32_t flags = change.flags;
-    const bool non_cached = (flags & kWantsNonCached) != 0;
-    if (wire::PageChange::is_settled_as(flags, non_cached)) return {};
-    if (!change.flags.compare_exchange_strong(flags, flags | kMissing))
+    const bool non_cached = (flags & PageChange::kWantsNonCached) != 0;
+    if (PageChange::is_settled_as(flags, non_cached)) return {};
+    if (!change.flags.compare_exchange_strong(flags, flags | PageChange::kMissing))
         return fail(EAGAIN, "the page has another user by now");
 
     const auto type = non_cached ? uverbs::PageType::kNonCached : uverbs::PageType::kBlueFlame;
     const auto page = replace_page(contents, index, type, stock, spare);
     if (!page) return page.error();
     change.replacement = contents.pages[index] = *page;
-    change.flags |= kReplaced | kIsNonCached;
-    change.flags &= ~(kMissing | (non_cached ? 0U : kIsNonCached));
+    change.flags |= PageChange::kReplaced | PageChange::kIsNonCached;
+    change.flags &= ~(PageChange::kMissing | (non_cached ? 0U : PageChange::kIsNonCached));
     return {};
 }
 

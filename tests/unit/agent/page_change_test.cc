@@ -10,7 +10,7 @@
 namespace verbshare::test {
 namespace {
 
-using enum wire::PageChange::Flag;
+using wire::PageChange;
 
 // A lease of 4 pages and a stock of 10, on a device whose other pages a neighbour has.
 class PageChangeTest : public testing::Test {
@@ -30,7 +30,8 @@ protected:
         return change_page(lease_, file_.get(), index, &stock_, spare);
     }
     Result<> ask(uint32_t index, bool non_cached, uint32_t spare = 0) {
-        flags(index) = (flags(index) & ~kWantsNonCached) | (non_cached ? kWantsNonCached : 0U);
+        flags(index) = (flags(index) & ~PageChange::kWantsNonCached) |
+                       (non_cached ? PageChange::kWantsNonCached : 0U);
         return serve(index, spare);
     }
     void restart_agent() {
@@ -59,14 +60,14 @@ protected:
 };
 
 TEST_F(PageChangeTest, ARequestThatOutlivesItsSenderLeavesThePageToItsNextUser) {
-    flags(1) = kWantsNonCached;  // its sender dies, and the next user wants BlueFlame
+    flags(1) = PageChange::kWantsNonCached;  // its sender dies, and the next user wants BlueFlame
     flags(1) = 0;
     nic_.faults().refuse = [](std::string_view call) {
         ADD_FAILURE() << call;
         return 0;
     };
     EXPECT_TRUE(serve(1));
-    EXPECT_TRUE(wire::PageChange::is_settled_as(flags(1), false));
+    EXPECT_TRUE(PageChange::is_settled_as(flags(1), false));
 }
 
 TEST_F(PageChangeTest, TheStockStandsInForACaughtPageOnlyAsFarAsItMay) {
@@ -74,7 +75,7 @@ TEST_F(PageChangeTest, TheStockStandsInForACaughtPageOnlyAsFarAsItMay) {
     EXPECT_EQ(ask(0, true, 3).code(), ENOSPC);
     EXPECT_EQ(ask(0, true, 0).code(), ENOSPC);
     EXPECT_EQ(stock_.held().pages, kStocked - 3);
-    EXPECT_FALSE(wire::PageChange::is_settled_as(flags(0), true));
+    EXPECT_FALSE(PageChange::is_settled_as(flags(0), true));
 
     nic_.faults().neighbour_catches = nullptr;
     EXPECT_TRUE(ask(0, true, 3));
@@ -99,14 +100,14 @@ TEST_F(PageChangeTest, NoPageIsLostOrAddedWhereverTheAgentDiesOrTheDriverFails) 
             const uint32_t index = random() % kPages;
             const bool changed = static_cast<bool>(ask(index, random() % 2 == 0));
             const bool died_before_writing = changed && random() % 3 == 0;
-            if (died_before_writing) flags(index) |= kMissing;
+            if (died_before_writing) flags(index) |= PageChange::kMissing;
             if (died_before_writing || random() % 3 == 0) restart_agent();
         }
         nic_.faults().refuse = nullptr;
         for (uint32_t index = 0; index < kPages; ++index) {
             const bool non_cached = random() % 2 == 0;
             ASSERT_TRUE(ask(index, non_cached));
-            ASSERT_TRUE(wire::PageChange::is_settled_as(flags(index), non_cached));
+            ASSERT_TRUE(PageChange::is_settled_as(flags(index), non_cached));
         }
         ASSERT_TRUE(is_whole());
         ASSERT_EQ(stock_.held().pages, kStocked);
@@ -116,7 +117,7 @@ TEST_F(PageChangeTest, NoPageIsLostOrAddedWhereverTheAgentDiesOrTheDriverFails) 
 TEST_F(PageChangeTest, GarbageInTheFileGetsTheLeaseNoPageOfTheStocks) {
     std::mt19937 random(seed());
     for (int round = 0; round < rounds(3000, 300000); ++round) {
-        wire::PageChange& change = owners_->page_changes[random() % kPages];
+        PageChange& change = owners_->page_changes[random() % kPages];
         change.flags = random();
         change.replacement.handle = random() % 8;
         if (random() % 4 == 0) restart_agent();
