@@ -72,14 +72,16 @@ void measure_sweep(bool quick) {
     const test::Environment container = node.new_container(4);
     const auto keeper = start_tenant({"queues", "0"}, container);
     const std::string address = node.status().devices(0).address();
+    const int queues = quick ? 80 : 8000;
     for (int repeat = 0; repeat < (quick ? 1 : 11); ++repeat) {
-        const auto large = start_tenant({"queues", quick ? "80" : "8000"}, container);
+        const auto large = start_tenant({"queues", std::to_string(queues)}, container);
+        const int64_t drivers_own = node.sim().books(address)["qp"] - queues;
         row.baseline_samples.push_back(median(neighbour.time_opens(quick ? 1 : 15)));
         kill(large->pid(), SIGKILL);
         double slowest = 0;
         do {
             slowest = std::max(slowest, neighbour.time_opens(1).front());
-        } while (node.sim().books(address)["qp"] > 0);
+        } while (node.sim().books(address)["qp"] > drivers_own);
         row.samples.push_back(slowest);
     }
     row.print();
