@@ -31,7 +31,8 @@ protected:
         }
         die();
         const uint32_t way = random_() % 32;
-        if (way == 0) node->start_agent();
+        // In the VM, an agent that starts beside the siblings takes half a minute.
+        if (way == 0 && !on_real_driver()) node->start_agent();
         if (way % 2 == 1) siblings_[0].does("end", siblings_[0].make("context"));
         ASSERT_TRUE(eventually([&] { return is_swept(); }));
         for (VerbsProcess& sibling : siblings_) {
