@@ -25,9 +25,8 @@ void check_memlock(Findings& findings, const verbshare_device* device) {
     if (device != nullptr && pins_past_limit(*device)) {
         return findings.ok("memlock", size, ", lifted by CAP_IPC_LOCK");
     }
-    const Error problem =
-        fail(ENOMEM, size)
-            .with_fix("queues and registered memory count against it; ", lease::kMemlockFix);
+    const Error problem = fail(ENOMEM, size, "; queues and registered memory count against it")
+                              .with_fix(lease::kMemlockFix);
     bytes < kLeastMemlock ? findings.fail("memlock", problem) : findings.warn("memlock", problem);
 }
 

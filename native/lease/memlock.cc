@@ -35,11 +35,11 @@ Error explain_memlock(const Error& failure) {
     rlimit limit{};
     if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return failure;
     if (failure.code != ENOMEM && (failure.code != EPERM || limit.rlim_cur != 0)) return failure;
-    return failure.with_fix(
-        "the memlock limit is ", describe_size(limit.rlim_cur),
-        ", and queues and registered memory count against it unless the process has "
-        "CAP_IPC_LOCK; ",
-        kMemlockFix);
+    return fail(failure.code, failure.cause(), "; the memlock limit is ",
+                describe_size(limit.rlim_cur),
+                ", and queues and registered memory count against it unless the process has "
+                "CAP_IPC_LOCK")
+        .with_fix(kMemlockFix);
 }
 
 }  // namespace verbshare::lease
