@@ -55,6 +55,10 @@ endfunction()
 function(verbshare_runs_in_pod target)
     target_compile_options(${target} PRIVATE
         $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fno-rtti -fno-threadsafe-statics>)
+    if(VERBSHARE_SANITIZE)
+        # Only the optimiser removes the calls that would throw, as in string_view::substr.
+        target_compile_options(${target} PRIVATE -O2)
+    endif()
 endfunction()
 
 # Marks a daemon. Each shared library keeps most of its pages resident, however little of it is used,
