@@ -302,7 +302,7 @@ PROGRAMS = [
     Program("perftest_uc", PERFTEST, perftest, ("ib_write_bw", "-c", "UC")),
     Program("perftest_srq", PERFTEST, perftest, ("ib_send_bw", "--use-srq")),
     Program("perftest_atomic", PERFTEST, perftest, ("ib_atomic_bw",)),
-    Program("perftest_cm", PERFTEST_CM, perftest, ("ib_write_bw", "-R")),
+    Program("perftest_cm", PERFTEST_CM, perftest, ("ib_write_bw", "-R"), units_each=2),
     Program("qperf", QPERF, qperf, ("rc_lat", "ver_rc_fetch_add", "ver_rc_compare_swap")),
     Program("rping", RPING, rping, ()),
     Program("fabric_dgram", FABRIC_DGRAM, fi_pingpong, ("dgram",), units_each=2),
