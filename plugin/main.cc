@@ -30,12 +30,10 @@ void add_options(CLI::App& app, Plugin::Options& options) {
             const auto address = parse_address(text);
             return address ? std::string() : address.error().message.c_str();
         });
-    app.add_option_function<int>(
-           "--agent-grace",
-           [&options](int seconds) { options.agent_grace = std::chrono::seconds(seconds); },
-           "How long the agent may be away before every unit is Unhealthy")
+    app.add_option("--agent-grace", options.agent_grace_seconds,
+                   "How long the agent may be away before every unit is Unhealthy")
         ->type_name("SECONDS")
-        ->default_str(std::to_string(options.agent_grace.count()))
+        ->capture_default_str()
         ->check(CLI::Range(1, 86400));
 }
 

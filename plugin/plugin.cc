@@ -103,6 +103,7 @@ void Plugin::check_directories() {
         outcome_ = fail(ENOENT, directory->path, " was removed").with_fix("start the plugin again");
         return loop_.stop();
     }
+    service_.note_new_grants();
     disk_ = writer_.prepare_drafts();
     const Result<> saved = tracker_.save();
     if (disk_ && !saved) disk_ = saved.error().with_fix("make the state directory writable");
@@ -145,6 +146,7 @@ void Plugin::follow_pods() {
 
 // Not only at the start: the agent puts back grants that a cleaner has removed.
 void Plugin::load_grants() {
+    service_.note_new_grants();
     if (auto loaded = tracker_.load(Clock::now()); !loaded) {
         log::warn("cannot read a grant yet", {{"reason", loaded.error().message.view()}});
     }
@@ -167,7 +169,7 @@ void Plugin::on_agent(const Result<pb::Inventory>& inventory) {
 }
 
 void Plugin::start_grace() {
-    grace_timer_ = loop_.after(options_.agent_grace, [this] {
+    grace_timer_ = loop_.after(options_.agent_grace_seconds * 1s, [this] {
         grace_over_ = true;
         publish();
     });

@@ -17,7 +17,7 @@ public:
         Path device_plugin_dir = "/var/lib/kubelet/device-plugins";
         Path pod_resources_socket = "/var/lib/kubelet/pod-resources/kubelet.sock";
         std::string metrics_address = "127.0.0.1:9477";
-        std::chrono::seconds agent_grace{60};
+        int agent_grace_seconds = 60;
     };
 
     Plugin(EventLoop& loop, Options options) : loop_(loop), options_(std::move(options)) {}

@@ -36,7 +36,10 @@ public:
     Result<> start(std::function<Clock::duration(bool woken)> job) {
         return start_thread([this, job = std::move(job)] {
             for (bool woken = false;;) {
-                woken = pause(job(woken));
+                const Clock::duration pause = job(woken);
+                std::unique_lock lock(mutex_);
+                changed_.wait_for(lock, pause, [this] { return woken_; });
+                woken = std::exchange(woken_, false);
             }
         });
     }
@@ -49,12 +52,6 @@ public:
     }
 
 private:
-    bool pause(Clock::duration duration) {
-        std::unique_lock lock(mutex_);
-        changed_.wait_for(lock, duration, [this] { return woken_; });
-        return std::exchange(woken_, false);
-    }
-
     std::mutex mutex_;
     std::condition_variable changed_;
     bool woken_ = false;

@@ -132,6 +132,7 @@ Result<> DevicePlugin::prefer(const std::string& name,
         const int size = container.allocation_size();
         if (size < 0) return fail(EINVAL, "cannot choose ", size, " units");
         const SiblingHints hints = on_loop(the_.loop, [&] {
+            note_new_grants();
             siblings_.note_available(name, *available);
             return sibling != nullptr ? siblings_.hints(*resource, *sibling, owners.get(), asked)
                                       : SiblingHints{};
@@ -154,7 +155,7 @@ grpc::Status DevicePlugin::Allocate(Context* context, const v1beta1::AllocateReq
                                     v1beta1::AllocateResponse* response) {
     const std::string resource = resource_of(*context);
     const Result<> outcome = allocate(resource, *request, *response);
-    the_.loop.post(the_.allocated);
+    if (!outcome) the_.loop.post(the_.allocated);
     return answer(resource, "Allocate", outcome);
 }
 
@@ -186,24 +187,30 @@ Result<> DevicePlugin::allocate(const std::string& name, const v1beta1::Allocate
         if (!grant) return grant.error();
         *response.add_container_responses() =
             container_edits(*resource, units, the_.state.grants() / *grant, pod_files);
-        // The loop takes its work in order, so it has this before the kubelet's next call.
-        the_.loop.post([=, this, now = Clock::now()] { note_grant(*grant, record, units, now); });
+        // A loop that woke to work on each would take the core before the answer has gone.
+        const std::lock_guard lock(mutex_);
+        if (new_grants_.empty()) the_.loop.post(the_.allocated);
+        new_grants_.push_back({*grant, std::move(record), units, Clock::now()});
     }
     return {};
 }
 
-void DevicePlugin::note_grant(const std::string& name, const pb::GrantRecord& record,
-                              const std::vector<Unit>& units, Clock::time_point made) {
-    the_.tracker.add(name, record, made);
-    siblings_.note_allocated(record.resource(), units, made);
-    std::string devices;
-    for (const auto& [address, count] : count_by_device(units)) {
-        devices += (devices.empty() ? "" : ",") + address;
+void DevicePlugin::note_new_grants() {
+    std::unique_lock lock(mutex_);
+    const std::vector<NewGrant> grants = std::exchange(new_grants_, {});
+    lock.unlock();
+    for (const auto& [name, record, units, made] : grants) {
+        the_.tracker.add(name, record, made);
+        siblings_.note_allocated(record.resource(), units, made);
+        std::string devices;
+        for (const auto& [address, count] : count_by_device(units)) {
+            devices += (devices.empty() ? "" : ",") + address;
+        }
+        log::info("granted", {{"resource", record.resource()},
+                              {"units", std::to_string(units.size())},
+                              {"device", devices},
+                              {"grant", name.substr(0, kLoggedNameLength)}});
     }
-    log::info("granted", {{"resource", record.resource()},
-                          {"units", std::to_string(units.size())},
-                          {"device", devices},
-                          {"grant", name.substr(0, kLoggedNameLength)}});
 }
 
 grpc::Status DevicePlugin::PreStartContainer(Context* context,
@@ -228,6 +235,7 @@ Result<> DevicePlugin::pre_start(const std::string& resource, const Ids& ids,
     if (!units) return units.error();
     const auto owners = the_.pods.list();
     const auto grants = on_loop(the_.loop, [&] {
+        note_new_grants();
         if (owners) the_.tracker.note_owners(*owners);
         return the_.tracker.start(resource, *units, owners.get(), Clock::now());
     });

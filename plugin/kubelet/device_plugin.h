@@ -32,7 +32,7 @@ public:
         // These are the loop's.
         GrantTracker& tracker;
         const Endpoints& endpoints;
-        std::function<void()> allocated;  // has used a draft, or found that it cannot write
+        std::function<void()> allocated;  // there are new grants, or one could not be written
     };
 
     explicit DevicePlugin(Parts parts) : the_(std::move(parts)) {}
@@ -43,12 +43,20 @@ public:
 
     // Before the first connection. If it says that the node is broken, every unit is Unhealthy.
     void set_inventory(pb::Inventory inventory);
+    // On the loop. Tells the tracker what Allocate has made.
+    void note_new_grants();
     const CallCounter& calls() const { return calls_; }
 
 private:
     using Context = grpc::ServerContext;
     using Inventory = std::shared_ptr<const pb::Inventory>;
     using ListWriter = grpc::ServerWriter<v1beta1::ListAndWatchResponse>;
+    struct NewGrant {
+        std::string name;
+        pb::GrantRecord record;
+        std::vector<Unit> units;
+        Clock::time_point made;
+    };
 
     grpc::Status GetDevicePluginOptions(Context* context, const v1beta1::Empty*,
                                         v1beta1::DevicePluginOptions* response) override;
@@ -66,8 +74,6 @@ private:
                     v1beta1::PreferredAllocationResponse& response);
     Result<> allocate(const std::string& name, const v1beta1::AllocateRequest& request,
                       v1beta1::AllocateResponse& response);
-    void note_grant(const std::string& name, const pb::GrantRecord& record,
-                    const std::vector<Unit>& units, Clock::time_point made);
     Result<> pre_start(const std::string& resource, const Ids& ids, Clock::duration time_left);
     // It waits for one that is not `known`, but only for a second.
     Inventory inventory(const Inventory& known = nullptr);
@@ -83,6 +89,7 @@ private:
     std::mutex mutex_;  // for those below
     std::condition_variable inventory_changed_;
     Inventory inventory_;
+    std::vector<NewGrant> new_grants_;
     std::map<std::string, std::string> resources_;  // by peer
 };
 

@@ -91,8 +91,6 @@ void Endpoint::on_answer(const Result<v1beta1::Empty>& answer) {
     registering_ = false;
     if (registered()) return;
     if (!answer) return retry(answer.error());
-    // Its stream has already come and gone.
-    if (retry_) return retry(fail(ECONNRESET, "the kubelet stopped watching"));
     retry_ = loop_.after(kWatchTimeout, [this] {
         retry(fail(ETIME, "the kubelet took the registration but does not watch")
                   .with_fix("see its log"));
@@ -136,7 +134,6 @@ void Endpoint::accept_connection() {
 
 Endpoint::Stream Endpoint::add_stream() {
     Stream stream = *streams_.insert(std::make_shared<char>()).first;
-    if (streams_.size() > 1) return stream;
     retry_.reset();
     watched_since_ = Clock::now();
     trouble_logged_ = false;

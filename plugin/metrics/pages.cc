@@ -3,23 +3,6 @@
 #include <ctime>
 
 namespace verbshare::plugin {
-namespace {
-
-HttpResponse metrics_page(const PluginReport& plugin, const Result<pb::Reply>& reply) {
-    const pb::Status* agent = reply && reply->has_status() ? &reply->status() : nullptr;
-    return {.body = render_metrics(plugin, agent, time(nullptr)),
-            .content_type = "text/plain; version=0.0.4; charset=utf-8"};
-}
-
-HttpResponse readiness_page(const PluginReport& plugin, const Result<pb::Reply>& reply) {
-    if (const auto ready = check_ready(plugin, reply); !ready) {
-        return {503, std::string("not ready: ") + ready.error().message.c_str() + "\n"};
-    }
-    return {200, "ok: the agent is ready; resources registered: " +
-                     std::to_string(plugin.trouble.size()) + "\n"};
-}
-
-}  // namespace
 
 Result<std::string> Pages::serve(const std::string& address) {
     const Result<> started = snapshots_.start([this](bool wanted) {
@@ -38,10 +21,20 @@ HttpServer::Page Pages::get(std::string_view path, Clock::time_point asked) {
         snapshots_.wake();
         return nullptr;
     }
-    const auto render = path == "/metrics" ? metrics_page : readiness_page;
-    HttpServer::Page& kept = path == "/metrics" ? last_.metrics : last_.readiness;
-    if (!kept) kept = page(render(report_(), last_.status));
-    return kept;
+    const Result<pb::Reply>& reply = last_.status;
+    if (path == "/readyz") {
+        const PluginReport plugin = report_();
+        if (const auto ready = check_ready(plugin, reply); !ready)
+            return page({503, std::string("not ready: ") + ready.error().message.c_str() + "\n"});
+        return page({200, "ok: the agent is ready; resources registered: " +
+                              std::to_string(plugin.trouble.size()) + "\n"});
+    }
+    if (!last_.metrics) {
+        last_.metrics =
+            page({200, render_metrics(report_(), reply ? &reply->status() : nullptr, time(nullptr)),
+                  "text/plain; version=0.0.4; charset=utf-8"});
+    }
+    return last_.metrics;
 }
 
 void Pages::take_snapshot() {

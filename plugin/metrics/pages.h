@@ -16,12 +16,11 @@ public:
     Result<std::string> serve(const std::string& address);
 
 private:
-    // The agent's status, and the pages that have been made from it.
+    // The agent's status, and its metrics once they have been asked for.
     struct Snapshot {
         Clock::time_point asked;
         Result<pb::Reply> status = pb::Reply();
         HttpServer::Page metrics;
-        HttpServer::Page readiness;
     };
 
     HttpServer::Page get(std::string_view path, Clock::time_point asked);
