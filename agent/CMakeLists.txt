@@ -2,7 +2,7 @@ add_subdirectory(config)
 add_subdirectory(discovery)
 
 add_library(verbshare_agent STATIC
-    agent.cc process_setup.cc reconciler.cc worker.cc
+    reconciler.cc worker.cc
     devices/device.cc devices/device_set.cc devices/device_worker.cc devices/health.cc
     devices/port_states.cc
     grants/grant.cc grants/grant_store.cc grants/holds.cc grants/locked_ranges.cc grants/run_plan.cc

@@ -1,41 +1,34 @@
 #pragma once
 
+#include "agent/grants/runs.h"
+#include "agent/reconciler.h"
 #include "agent/server/control_calls.h"
+#include "agent/state/pod_files.h"
+#include "agent/state/state_lock.h"
 
 namespace verbshare {
 
 // The agent's parts, wired together. All of them run on the event loop. Only the LeaseBook of each
 // device runs elsewhere, on that device's worker.
-class Agent {
-public:
-    struct Setup {
-        Config config;
-        StateDir state;
-        Path sysfs;
-        Path device_dir;
-        StateLock lock;
-        PodFiles pod_files;
-        Inotify grant_changes;
-        Inotify node_changes;
-    };
+struct Agent {
+    EventLoop& loop;
+    const Config config;
+    const StateDir state;
+    StateLock lock;
+    PodFiles pod_files;
+    GrantStore grants;
+    Inotify node_changes;
+    Device::Surroundings around;
 
-    Agent(EventLoop& loop, Setup setup);
-    Agent(const Agent&) = delete;
-
-    // Serves until the loop is stopped, and then removes the sockets. The kernel frees the stock
-    // when the process ends, and holders keep their leases.
-    Result<> run();
-
-private:
-    EventLoop& loop_;
-    Setup setup_;
-    GrantStore grants_;
-    Runs runs_;
-    DeviceSet devices_;
-    LeaseService leases_;
-    ControlServer control_;
-    Reconciler reconciler_;
-    ControlCalls calls_;
+    Runs runs{state, grants};
+    DeviceSet devices{config, around, std::move(node_changes), grants, [this] {
+                          leases.devices_changed();
+                          reconciler.run_soon();
+                      }};
+    LeaseService leases{loop, devices};
+    Reconciler reconciler{*this};
+    ControlCalls calls{*this};
+    ControlServer control{loop, state, std::bind_front(&ControlCalls::handle, &calls)};
 };
 
 }  // namespace verbshare

@@ -1,7 +1,12 @@
-#include <cstdio>
+#include <linux/capability.h>
+#include <malloc.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <csignal>
 
 #include "agent/agent.h"
-#include "agent/process_setup.h"
 #include "base/host/command_line.h"
 
 namespace verbshare {
@@ -25,6 +30,35 @@ Path absolute_directory(const std::string& given) {
     return (std::filesystem::absolute(given, ignored) / "").lexically_normal().parent_path();
 }
 
+// A context keeps the capabilities of the thread that made it, and its holder gets to use them:
+// with CAP_NET_RAW or CAP_SYS_RAWIO, a pod could send raw packets or reach the device's own
+// resources.
+Result<> drop_capabilities() {
+    // Emptying the bounding set takes a capability itself. Without it, no_new_privs does that job.
+    for (int capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; ++capability) {
+    }
+    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+        syscall(SYS_capset, &header, none.data()) != 0) {
+        return fail_errno("cannot drop capabilities");
+    }
+    return {};
+}
+
+// Each grant and each holder takes fds, and a few threads share one small heap.
+void adjust_limits() {
+    rlimit files{};
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    mallopt(M_ARENA_MAX, 1);
+    // Whatever is made gets its mode explicitly, so until then nobody else can reach it.
+    umask(077);
+    signal(SIGPIPE, SIG_IGN);
+}
+
 // Returns only if the agent cannot start.
 Error serve(const Options& options, Config config) {
     const StateDir state{absolute_directory(options.state_dir)};
@@ -43,11 +77,15 @@ Error serve(const Options& options, Config config) {
     auto node_changes = Inotify::create();
     if (!node_changes) return node_changes.error();
 
-    Agent agent(**loop,
-                {std::move(config), state, options.sysfs, absolute_directory(options.device_dir),
-                 std::move(*lock), std::move(pod_files), std::move(*grant_changes),
-                 std::move(*node_changes)});
-    const Result<> served = agent.run();
+    Agent agent{**loop,
+                std::move(config),
+                state,
+                std::move(*lock),
+                std::move(pod_files),
+                GrantStore(state, std::move(*grant_changes)),
+                std::move(*node_changes),
+                {**loop, options.sysfs, absolute_directory(options.device_dir)}};
+    const Result<> served = agent.reconciler.serve();
     served ? log::info("agent stopped") : complain(served.error().message.c_str());
     // A worker may be deep in the driver, so nothing waits for it or is destroyed under it.
     std::_Exit(served ? 0 : kExitFailure);

@@ -1,5 +1,6 @@
 #include "agent/reconciler.h"
 
+#include "agent/agent.h"
 #include "agent/reports/events.h"
 #include "agent/state/set_aside.h"
 #include "base/host/log.h"
@@ -22,8 +23,8 @@ Result<> with_advice(const Result<>& written) {
 
 }  // namespace
 
-Result<> Reconciler::start() {
-    if (auto listening = the_.control_socket.listen(); !listening) return listening;
+Result<> Reconciler::serve() {
+    if (auto listening = the_.control.listener().listen(); !listening) return listening;
     if (auto scanned = the_.grants.rescan(); !scanned) return scanned;
     auto watch = the_.loop.when_readable(the_.grants.fd(), [this] { catch_up(); });
     if (!watch) return watch.error();
@@ -36,7 +37,11 @@ Result<> Reconciler::start() {
         last.Clear();
     }
     run_soon();
-    return the_.devices.start(last);
+    if (auto started = the_.devices.start(last); !started) return started;
+    the_.loop.run();
+    the_.control.listener().stop();
+    sockets_.clear();
+    return outcome_;
 }
 
 void Reconciler::catch_up() {
@@ -98,7 +103,7 @@ void Reconciler::retire_grants() {
 Result<> Reconciler::mend_directory() {
     const Result<> scanned = the_.grants.rescan();
     the_.devices.recover();
-    const Result<> listening = the_.control_socket.listen();
+    const Result<> listening = the_.control.listener().listen();
     const Grants grants = the_.grants.all();
     const Result<> mended = mend(grants);
     const Result<> installed = with_advice(the_.pod_files.mend_current());

@@ -2,38 +2,22 @@
 
 #include <list>
 
-#include "agent/grants/runs.h"
-#include "agent/reports/inventory.h"
+#include "agent/reports/accounts.h"
 #include "agent/server/grant_socket.h"
-#include "agent/state/pod_files.h"
-#include "agent/state/state_lock.h"
 
 namespace verbshare {
+
+struct Agent;
 
 // The one place that draws the consequences of a change in grants, devices or leases: which grants
 // end, what is missing from the state directory, what is to be reserved, and the inventory.
 class Reconciler {
 public:
-    struct Parts {
-        EventLoop& loop;
-        const Config& config;
-        const StateDir& state;
-        StateLock& lock;
-        PodFiles& pod_files;
-        GrantStore& grants;
-        Runs& runs;
-        DeviceSet& devices;
-        LeaseService& leases;
-        Listener& control_socket;
-    };
+    explicit Reconciler(Agent& agent) : the_(agent) {}
 
-    explicit Reconciler(const Parts& parts) : the_(parts) {}
-
-    // Carries on from what an earlier agent left. Its inventory stands until every device has been
-    // tried.
-    Result<> start();
-    // Removes the grants' sockets.
-    void stop() { sockets_.clear(); }
+    // Carries on from what an earlier agent left, whose inventory stands until every device has
+    // been tried. It serves until the loop is stopped, and then removes the sockets.
+    Result<> serve();
 
     void run();
     // Changes that come close together are dealt with once.
@@ -49,7 +33,6 @@ public:
     [[nodiscard]] std::shared_ptr<void> when(std::function<bool()> condition,
                                              std::function<void()> then);
 
-    const Parts& parts() const { return the_; }
     bool ready() const { return ready_; }
     const pb::Inventory& inventory() const { return inventory_; }
     // Grows when the inventory changes.
@@ -72,7 +55,7 @@ private:
     Result<> save(const pb::Inventory& inventory);
     void wake_waiters();
 
-    Parts the_;
+    Agent& the_;
     std::map<GrantPtr, GrantSocket> sockets_;
     std::list<std::weak_ptr<Waiter>> waiters_;
     pb::Inventory inventory_;

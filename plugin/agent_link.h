@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "plugin/pacing.h"
+#include "plugin/backoff.h"
 #include "plugin/threads.h"
 #include "proto/control_channel.h"
 

@@ -1,7 +1,7 @@
 #include "plugin/plugin.h"
 
+#include "base/host/file_id.h"
 #include "base/host/log.h"
-#include "plugin/same_file.h"
 
 namespace verbshare::plugin {
 namespace {

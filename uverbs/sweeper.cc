@@ -3,7 +3,8 @@
 #include <sys/mman.h>
 
 #include <cstdlib>
-#include <ctime>
+
+#include "base/thread_time.h"
 
 namespace verbshare::uverbs {
 namespace {
@@ -20,12 +21,6 @@ constexpr uint32_t kSlotsPerStep = 16;
 constexpr uint32_t kRecordsPerStep = 512;
 // Only a holder that writes garbage in a loop can make more fail.
 constexpr int kMostExchanges = 1000;
-
-int64_t thread_cpu_ns() {
-    timespec now{};
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * int64_t{1'000'000'000} + now.tv_nsec;
-}
 
 // Reading a hole of the file through a mapping would fill it, at the reader's expense. So whatever
 // may be large is copied, and the mapping serves only to change what was found there.

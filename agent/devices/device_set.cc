@@ -19,12 +19,13 @@ constexpr Clock::duration kLastScanDelay = 120s;
 }  // namespace
 
 DeviceSet::DeviceSet(const Config& config, Device::Surroundings surroundings, Inotify node_changes,
-                     GrantStore& grants)
+                     GrantStore& grants, std::function<void()> changed)
     : config_(config),
       surroundings_(std::move(surroundings)),
       node_changes_(std::move(node_changes)),
       grants_(grants),
       ports_(surroundings_.loop, surroundings_.sysfs, [this] { assign_all(); }) {
+    surroundings_.changed = std::move(changed);
     surroundings_.rescan = [this] { rescan_soon(); };
 }
 
@@ -151,10 +152,7 @@ void DeviceSet::rescan() {
         sysfs::ran_short();
         Scan scan{scan_devices(sysfs), exclusive_netns_mode(sysfs),
                   sysfs::present(nodes / "rdma_cm")};
-        if (std::ranges::none_of(scan.devices,
-                                 [](auto& info) { return info.mlx5 && !info.node.empty(); })) {
-            scan.driver_problem = verbshare::driver_problem(sysfs);
-        }
+        scan.driver_problem = verbshare::driver_problem(sysfs, scan.devices);
         scan.ran_short = sysfs::ran_short();
         surroundings_.loop.post([this, scan = std::move(scan)] { take_scan(scan); });
     });

@@ -16,7 +16,7 @@ public:
     static constexpr std::chrono::hours kForgetAfter{24};
 
     DeviceSet(const Config& config, Device::Surroundings surroundings, Inotify node_changes,
-              GrantStore& grants);
+              GrantStore& grants, std::function<void()> changed);
 
     // Carries on from an earlier agent's inventory, which may be empty.
     Result<> start(const pb::Inventory& last);

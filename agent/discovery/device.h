@@ -46,7 +46,7 @@ bool read_port_active(const Path& sysfs, const DeviceInfo& device);
 // In that mode a pod cannot see the host's devices, so it cannot import a context.
 bool exclusive_netns_mode(const Path& sysfs);
 
-// Why there is no mlx5 RDMA device with a node, and the fix. nullopt if there is one.
-std::optional<Error> driver_problem(const Path& sysfs);
+// Why the scan found no mlx5 device with a node, and the fix. nullopt if there is one.
+std::optional<Error> driver_problem(const Path& sysfs, std::vector<DeviceInfo> devices);
 
 }  // namespace verbshare

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "agent/grants/grant.h"
-#include "agent/state/file_id.h"
+#include "base/host/file_id.h"
 #include "base/host/inotify.h"
 #include "proto/state_dir.h"
 

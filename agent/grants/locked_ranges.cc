@@ -3,25 +3,15 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <ctime>
+
+#include "base/thread_time.h"
 
 namespace verbshare {
-namespace {
-
-constexpr long long kBudgetNanos = 50'000'000;
-
-// Not the wall clock, so that a busy machine does not cut a search short.
-long long thread_nanos() {
-    timespec now{};
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * 1'000'000'000LL + now.tv_nsec;
-}
-
-}  // namespace
 
 // The kernel names one lock in a range, whichever it meets first, so both sides are searched again.
 Result<std::vector<ByteRange>> locked_ranges(int fd, ByteRange within, size_t limit) {
-    const long long deadline = limit > 1 ? thread_nanos() + kBudgetNanos : 0;
+    constexpr int64_t kBudgetNs = 50'000'000;
+    const int64_t deadline = limit > 1 ? thread_cpu_ns() + kBudgetNs : 0;
     std::vector<ByteRange> found;
     std::vector<ByteRange> unsearched{within};
     while (!unsearched.empty()) {
@@ -37,7 +27,7 @@ Result<std::vector<ByteRange>> locked_ranges(int fd, ByteRange within, size_t li
         const bool runs_past = lock.l_len == 0 || lock.l_len > range.end - lock.l_start;
         found.push_back({std::max(range.begin, lock.l_start),
                          runs_past ? range.end : lock.l_start + lock.l_len});
-        if (found.size() >= limit || thread_nanos() > deadline) break;
+        if (found.size() >= limit || thread_cpu_ns() > deadline) break;
         unsearched.push_back({range.begin, found.back().begin});
         unsearched.push_back({found.back().end, range.end});
     }

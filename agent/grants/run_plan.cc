@@ -1,7 +1,6 @@
-#include "agent/grants/run_plan.h"
-
 #include <algorithm>
 
+#include "agent/grants/runs.h"
 #include "proto/placement.h"
 
 namespace verbshare {

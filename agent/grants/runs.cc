@@ -2,10 +2,6 @@
 
 #include <sys/file.h>
 
-#include <chrono>
-
-#include "agent/grants/run_plan.h"
-
 namespace verbshare {
 
 Runs::Runs(StateDir state, GrantStore& grants) : state_(std::move(state)), grants_(grants) {

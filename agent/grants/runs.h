@@ -4,6 +4,11 @@
 
 namespace verbshare {
 
+// Chooses the units of a run, placed as a pod's are: a grant for each kind that is asked for, in
+// the first pool that has room. The inventory lists other runs' units as Unhealthy.
+Result<std::vector<pb::GrantRecord>> plan_run(const pb::Inventory& inventory,
+                                              const pb::RunRequest& request);
+
 // The source of the grants of `verbsharectl run`. A run is over when it says so, or when the lock
 // on its directory goes, which also tells a later agent of one that was killed meanwhile.
 class Runs {

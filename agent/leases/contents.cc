@@ -6,7 +6,7 @@ namespace {
 using uverbs::Object;
 
 // Bounds the work against a process that kept the fd and goes on making objects.
-constexpr int kMaxSweeps = 8;
+constexpr int kMaxPasses = 8;
 
 // Whatever can refer to a page comes before it.
 constexpr std::array kEmptyingOrder{
@@ -57,7 +57,7 @@ bool Emptying::done() const {
 
 std::optional<Object> Emptying::step(Context& context) {
     if (handles_.empty()) {
-        if (next_type_ == kPagesTurn) end_sweep();
+        if (next_type_ == kPagesTurn) end_pass();
         const auto listed = context.list(kEmptyingOrder[next_type_++]);
         if (listed) handles_.assign(listed->rbegin(), listed->rend());
         // A list that failed may have hidden a queue.
@@ -74,9 +74,9 @@ std::optional<Object> Emptying::step(Context& context) {
 
 // The kernel ignores the firmware's refusal to free a page that a queue uses, and the page would be
 // lost. So if a queue will not go, the pages are left to the kernel's own teardown.
-void Emptying::end_sweep() {
+void Emptying::end_pass() {
     if (found_ == 0) return;
-    next_type_ = destroyed_ > 0 && ++sweeps_ < kMaxSweeps ? 0 : kPagesTurn + 1;
+    next_type_ = destroyed_ > 0 && ++passes_ < kMaxPasses ? 0 : kPagesTurn + 1;
     found_ = destroyed_ = 0;
 }
 

@@ -29,12 +29,12 @@ public:
     std::optional<uverbs::Object> step(Context& context);
 
 private:
-    void end_sweep();
+    void end_pass();
 
     size_t next_type_ = 0;
     std::vector<uint32_t> handles_;  // of the type before that, which are still to go
-    int sweeps_ = 0;
-    size_t found_ = 0;  // in this sweep of the queues
+    int passes_ = 0;
+    size_t found_ = 0;  // in this pass over the queues
     size_t destroyed_ = 0;
 };
 

@@ -212,9 +212,15 @@ Result<OpenedLease> LeaseBook::hand_out(const LeaseRequest& request) {
     return OpenedLease{lease.id, contents.context, lease.table};
 }
 
+std::list<LeaseBook::Entry>::iterator LeaseBook::open_lease_of(const LeaseRequest& request) {
+    return std::ranges::find_if(leases_, [&](const Entry& lease) {
+        return lease.state == LeaseState::kOpen && lease.contents.context &&
+               lease.request.grants == request.grants;
+    });
+}
+
 Result<std::optional<OpenedLease>> LeaseBook::find_open(const LeaseRequest& request) {
-    const auto lease = std::ranges::find_if(
-        leases_, [&](const Entry& entry) { return entry.is_open_for(request); });
+    const auto lease = open_lease_of(request);
     if (lease == leases_.end()) return std::nullopt;
     const auto has_pd = has_its_pd(lease->contents);
     if (has_pd.code() == EIO) {
@@ -257,13 +263,11 @@ Result<> LeaseBook::take_back(const LeaseRequest& request, uint64_t id, Contents
 }
 
 LeaseOwners& LeaseBook::owners_of(const LeaseRequest& request) {
-    const auto is_its = [&](const Entry& lease) { return lease.is_open_for(request); };
-    return std::ranges::find_if(leases_, is_its)->owners;
+    return open_lease_of(request)->owners;
 }
 
 Outcome LeaseBook::change_page(const LeaseRequest& request, uint32_t index) {
-    const auto lease = std::ranges::find_if(
-        leases_, [&](const Entry& entry) { return entry.is_open_for(request); });
+    const auto lease = open_lease_of(request);
     // After EAGAIN the library asks again, for as long as its timeout lasts.
     if (lease == leases_.end() || !lease->owners.file()) {
         return fail(EAGAIN, "no process of this container has handed its lease to this agent")
@@ -289,7 +293,7 @@ void LeaseBook::settle(const Interrupt& interrupt) {
             continue;
         }
         // One that was never handed back has nothing to empty, and so no reason to keep its units.
-        interrupted&& lease.contents.context ? begin_drain(lease) : drain(lease, interrupt);
+        (interrupted && lease.contents.context) ? begin_drain(lease) : drain(lease, interrupt);
         interrupted = interrupted || lease.has_units();
     }
     // Before the refill, so that no lease is forgotten while its pages are still to be fetched.
@@ -373,8 +377,7 @@ void LeaseBook::drain(Entry& lease, const Interrupt& interrupt) {
 // No pod has seen it, so it has no queues, and nothing keeps it alive.
 void LeaseBook::drop_ready(Entry& lease) {
     drain(lease, [] { return false; });
-    leases_.erase(
-        std::ranges::find_if(leases_, [&](const Entry& entry) { return &entry == &lease; }));
+    leases_.remove_if([gone = &lease](const Entry& entry) { return &entry == gone; });
 }
 
 void LeaseBook::refill(Amount amount) {

@@ -81,15 +81,13 @@ private:
 
         void enter(LeaseState next);
         void schedule_audit();
-        bool is_open_for(const LeaseRequest& own) const {
-            return state == LeaseState::kOpen && contents.context && request.grants == own.grants;
-        }
         bool occupies(const UnitSet& units) const {
             return has_units() && overlap(request.units, units);
         }
     };
 
     Result<> finish_recovery();
+    std::list<Entry>::iterator open_lease_of(const LeaseRequest& request);
     bool is_abandoned(const Entry& lease) const;
     void begin_drain(Entry& lease);
     void drain(Entry& lease, const Interrupt& interrupt);

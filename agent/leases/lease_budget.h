@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "agent/leases/token_bucket.h"
+#include "base/host/token_bucket.h"
 
 namespace verbshare {
 

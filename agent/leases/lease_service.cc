@@ -46,7 +46,7 @@ LeaseService::Pending LeaseService::open(const PodRequest& request, Answer answe
     };
     return begin(addresses_of(grants), grants, request.timeout, work,
                  [this, answer = std::move(answer), began = Clock::now()](const auto& leases) {
-                     statistics_.record(leases.code(), Clock::now() - began);
+                     count_open(statistics_, leases.code(), Clock::now() - began);
                      answer(leases);
                  });
 }
@@ -60,7 +60,7 @@ Outcome open_lease(LeaseBook& book, const LeaseRequest& request,
 
     auto found = book.find_open(request);
     if (!found) return found.error();
-    std::optional<OpenedLease> lease = std::move(*found);
+    std::optional<OpenedLease>& lease = *found;
     if (!lease) {
         if (any_is_over(request.grants)) return grant_is_over();
         if (const Clock::duration wait = budget.wait(); wait > Clock::duration::zero()) {

@@ -45,7 +45,7 @@ public:
     // Wakes the requests that wait. Call it after any change of a device.
     void devices_changed();
 
-    const pb::OpenStatistics& statistics() const { return statistics_.totals(); }
+    const pb::OpenStatistics& statistics() const { return statistics_; }
 
 private:
     Pending begin(const std::vector<std::string>& addresses, const Grants& grants,
@@ -54,7 +54,7 @@ private:
     EventLoop& loop_;
     DeviceSet& devices_;
     std::vector<std::weak_ptr<PendingRequest>> pending_;
-    OpenStatistics statistics_;
+    pb::OpenStatistics statistics_ = no_opens();
 };
 
 // One device's part of each call, on that device's worker.

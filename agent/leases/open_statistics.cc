@@ -15,18 +15,20 @@ Series series_of(int code) {
 
 }  // namespace
 
-OpenStatistics::OpenStatistics() {
-    totals_.mutable_bounds_seconds()->Assign(kBounds.begin(), kBounds.end());
+pb::OpenStatistics no_opens() {
+    pb::OpenStatistics totals;
+    totals.mutable_bounds_seconds()->Assign(kBounds.begin(), kBounds.end());
     for (const char* name : kSeriesNames) {
-        auto& series = *totals_.add_series();
+        auto& series = *totals.add_series();
         series.set_result(name);
         series.mutable_cumulative_counts()->Resize(kBounds.size(), 0);
     }
+    return totals;
 }
 
-void OpenStatistics::record(int code, Clock::duration took) {
+void count_open(pb::OpenStatistics& totals, int code, Clock::duration took) {
     const double seconds = std::chrono::duration<double>(took).count();
-    auto& series = *totals_.mutable_series(series_of(code));
+    auto& series = *totals.mutable_series(series_of(code));
     series.set_count(series.count() + 1);
     series.set_sum_seconds(series.sum_seconds() + seconds);
     for (size_t i = 0; i < kBounds.size(); ++i) {

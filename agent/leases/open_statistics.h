@@ -3,19 +3,11 @@
 #include "base/host/event_loop.h"
 #include "proto/control.pb.h"
 
+// How many opens ended in each way, and how long they took.
 namespace verbshare {
 
-// How many opens ended in each way, and how long they took.
-class OpenStatistics {
-public:
-    OpenStatistics();
-
-    // `code` is the errno, or 0.
-    void record(int code, Clock::duration took);
-    const pb::OpenStatistics& totals() const { return totals_; }
-
-private:
-    pb::OpenStatistics totals_;
-};
+pb::OpenStatistics no_opens();
+// `code` is the errno, or 0.
+void count_open(pb::OpenStatistics& totals, int code, Clock::duration took);
 
 }  // namespace verbshare

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "agent/reports/inventory.h"
+#include "agent/reports/accounts.h"
 
 // What the agent logs. Each line is a change, so an idle agent is quiet.
 namespace verbshare {

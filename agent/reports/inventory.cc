@@ -1,7 +1,7 @@
-#include "agent/reports/inventory.h"
-
 #include <algorithm>
 #include <ctime>
+
+#include "agent/reports/accounts.h"
 
 namespace verbshare {
 namespace {

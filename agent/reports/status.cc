@@ -1,7 +1,6 @@
-#include "agent/reports/status.h"
-
 #include <algorithm>
 
+#include "agent/reports/accounts.h"
 #include "proto/problem.h"
 
 namespace verbshare {

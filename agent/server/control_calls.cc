@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "agent/reports/status.h"
+#include "agent/agent.h"
 #include "agent/state/set_aside.h"
 #include "proto/problem.h"
 
@@ -28,7 +28,8 @@ Error of_another_release() {
 
 void ControlCalls::handle(const pb::Request& request, Session& session, const Respond& respond) {
     const auto once_ready = [&](std::function<void()> call) {
-        session.pending = reconciler_.when([this] { return reconciler_.ready(); }, std::move(call));
+        session.pending =
+            the_.reconciler.when([this] { return the_.reconciler.ready(); }, std::move(call));
     };
     switch (request.call_case()) {
         case pb::Request::kStatus:
@@ -38,7 +39,7 @@ void ControlCalls::handle(const pb::Request& request, Session& session, const Re
         case pb::Request::kStart:
             return start(request.start(), session, respond);
         case pb::Request::kUse:
-            reconciler_.catch_up();
+            the_.reconciler.catch_up();
             the_.leases.settle(the_.grants.note_use(request.use()));
             return respond(pb::Reply());
         case pb::Request::kPlugin:
@@ -62,7 +63,7 @@ pb::Reply ControlCalls::status() const {
     status = describe_node(the_.config,
                            draw_up_accounts(the_.config, the_.devices.all(), the_.grants.in_use()));
     status.set_version(VERBSHARE_VERSION);
-    status.set_ready(reconciler_.ready());
+    status.set_ready(the_.reconciler.ready());
     status.set_exclusive_netns(the_.devices.exclusive_netns());
     status.set_memlock_bytes(memlock_bytes());
     *status.mutable_opens() = the_.leases.statistics();
@@ -70,7 +71,7 @@ pb::Reply ControlCalls::status() const {
         status.set_plugin_connected(true);
         *status.mutable_registered() = plugin->registered();
     }
-    for (const auto& problem : {the_.devices.driver_problem(), reconciler_.broken(),
+    for (const auto& problem : {the_.devices.driver_problem(), the_.reconciler.broken(),
                                 the_.pod_files.problem(), set_aside_problem(the_.state)}) {
         if (problem) *status.add_problems() = problem_of(*problem);
     }
@@ -81,22 +82,22 @@ void ControlCalls::send_inventory(const pb::InventoryRequest& request, Session& 
                                   const Respond& respond) {
     const uint64_t known = request.wait() ? session.inventory_version : 0;
     session.pending =
-        reconciler_.when([this, known] { return reconciler_.inventory_version() > known; },
-                         [this, &session, respond] {
-                             session.inventory_version = reconciler_.inventory_version();
-                             pb::Reply reply;
-                             *reply.mutable_inventory() = reconciler_.inventory();
-                             respond(reply);
-                         });
+        the_.reconciler.when([this, known] { return the_.reconciler.inventory_version() > known; },
+                             [this, &session, respond] {
+                                 session.inventory_version = the_.reconciler.inventory_version();
+                                 pb::Reply reply;
+                                 *reply.mutable_inventory() = the_.reconciler.inventory();
+                                 respond(reply);
+                             });
 }
 
 void ControlCalls::start(const pb::StartRequest& request, Session& session,
                          const Respond& respond) {
     if (request.grants().empty()) return respond(of_another_release());
-    reconciler_.catch_up();
+    the_.reconciler.catch_up();
     Grants grants;
     for (const std::string& name : request.grants()) {
-        if (!the_.grants.find(name)) reconciler_.check_directory();
+        if (!the_.grants.find(name)) the_.reconciler.check_directory();
         const GrantPtr grant = grants.emplace_back(the_.grants.find(name));
         if (!grant) {
             return respond(
@@ -105,7 +106,7 @@ void ControlCalls::start(const pb::StartRequest& request, Session& session,
         }
         GrantStore::note_start(*grant);
     }
-    if (auto mended = reconciler_.mend(grants); !mended) return respond(mended.error());
+    if (auto mended = the_.reconciler.mend(grants); !mended) return respond(mended.error());
     session.pending = the_.leases.prepare(
         grants, std::chrono::milliseconds(request.timeout_ms()), [respond](const auto& prepared) {
             prepared ? respond(pb::Reply()) : respond(prepared.error());
@@ -116,7 +117,7 @@ void ControlCalls::pause(const pb::PauseRequest& request, Session& session,
                          const Respond& respond) {
     if (auto changed = the_.devices.set_paused(request.device(), request.paused()); !changed)
         return respond(changed.error());
-    reconciler_.run();
+    the_.reconciler.run();
     const auto done = [this] {
         return std::ranges::all_of(the_.devices.all(), [](const auto& entry) {
             const Device& device = entry.second;
@@ -124,22 +125,22 @@ void ControlCalls::pause(const pb::PauseRequest& request, Session& session,
             return device.worker().hung() || !(lets_go || device.starting());
         });
     };
-    session.pending = reconciler_.when(done, [this, respond] { respond(status()); });
+    session.pending = the_.reconciler.when(done, [this, respond] { respond(status()); });
 }
 
 void ControlCalls::begin_run(const pb::RunRequest& request, Session& session,
                              const Respond& respond) {
-    reconciler_.catch_up();
-    reconciler_.run();
-    if (!reconciler_.outcome()) return respond(reconciler_.outcome().error());
+    the_.reconciler.catch_up();
+    the_.reconciler.run();
+    if (!the_.reconciler.outcome()) return respond(the_.reconciler.outcome().error());
     if (has_other_source()) {
         return respond(
             fail(EBUSY, "a kubelet manages this agent's pools, and would not know of a run's units")
                 .with_fix("run a pod, or pass another --state-dir"));
     }
     const std::string name = request.name();
-    const auto grants = the_.runs.begin(request, reconciler_.inventory());
-    const Result<> made = grants ? reconciler_.mend(*grants) : grants.error();
+    const auto grants = the_.runs.begin(request, the_.reconciler.inventory());
+    const Result<> made = grants ? the_.reconciler.mend(*grants) : grants.error();
     if (!made)
         return grants ? end_run(name, session, respond, made.error()) : respond(made.error());
     session.pending = the_.leases.prepare(*grants, 25s, [=, this, &session](const auto& prepared) {
@@ -154,7 +155,7 @@ void ControlCalls::begin_run(const pb::RunRequest& request, Session& session,
 void ControlCalls::end_run(const std::string& name, Session& session, const Respond& respond,
                            const Result<pb::Reply>& reply) {
     session.pending = the_.leases.drain(the_.runs.end(name), 20s, [=, this](const auto&) {
-        reconciler_.run();
+        the_.reconciler.run();
         respond(reply);
     });
 }

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "agent/reconciler.h"
 #include "agent/server/control_server.h"
 
 namespace verbshare {
+
+struct Agent;
 
 // What each request of proto/control.proto does.
 class ControlCalls {
@@ -11,8 +12,7 @@ public:
     using Session = ControlServer::Session;
     using Respond = ControlServer::Respond;
 
-    explicit ControlCalls(Reconciler& reconciler)
-        : reconciler_(reconciler), the_(reconciler.parts()) {}
+    explicit ControlCalls(Agent& agent) : the_(agent) {}
 
     void handle(const pb::Request& request, Session& session, const Respond& respond);
 
@@ -27,8 +27,7 @@ private:
                  const Result<pb::Reply>& reply);
     bool has_other_source() const;
 
-    Reconciler& reconciler_;
-    const Reconciler::Parts& the_;
+    Agent& the_;
     // A plugin's session owns what it declared.
     std::weak_ptr<pb::PluginRequest> plugin_;
 };

@@ -9,20 +9,18 @@ namespace verbshare {
 ControlServer::ControlServer(EventLoop& loop, const StateDir& state, Handler handler)
     : loop_(loop),
       handler_(std::move(handler)),
-      listener_(
-          loop, state.control_socket(), SOCK_STREAM, 0600, {.accepted = [this](Fd socket) {
-              await_input(connections_.insert(connections_.end(), {.socket = std::move(socket)}));
-          }}) {}
+      listener_(loop, state.control_socket(), SOCK_STREAM, 0600, {.accepted = [this](Fd socket) {
+                    await(connections_.insert(connections_.end(), {.socket = std::move(socket)}));
+                }}) {}
 
-void ControlServer::await_input(Place connection) {
+// For room to send the rest of a reply, or else for a request.
+void ControlServer::await(Place connection) {
     connection->watch.reset();
-    auto watch =
-        loop_.when_readable(connection->socket.get(), [this, connection] { receive(connection); });
-    if (watch) {
-        connection->watch = std::move(*watch);
-    } else {
-        connections_.erase(connection);
-    }
+    const int fd = connection->socket.get();
+    auto watch = connection->busy ? loop_.when_writable(fd, [=, this] { flush(connection); })
+                                  : loop_.when_readable(fd, [=, this] { receive(connection); });
+    if (watch) connection->watch = std::move(*watch);
+    if (!watch) connections_.erase(connection);
 }
 
 void ControlServer::receive(Place connection) {
@@ -61,18 +59,11 @@ void ControlServer::respond(Place connection, const Result<pb::Reply>& reply) {
 void ControlServer::flush(Place connection) {
     std::string& output = connection->output;
     const ssize_t sent = send(connection->socket.get(), output.data(), output.size(), MSG_NOSIGNAL);
-    const bool failed = sent < 0 && errno != EAGAIN;
+    if (sent < 0 && errno != EAGAIN) return static_cast<void>(connections_.erase(connection));
     if (sent > 0) output.erase(0, sent);
-    if (output.empty()) {
-        output.shrink_to_fit();
-        connection->busy = false;
-        return await_input(connection);
-    }
-    connection->watch.reset();
-    auto watch =
-        loop_.when_writable(connection->socket.get(), [this, connection] { flush(connection); });
-    if (watch) connection->watch = std::move(*watch);
-    if (failed || !connection->watch) connections_.erase(connection);
+    connection->busy = !output.empty();
+    if (output.empty()) output.shrink_to_fit();
+    await(connection);
 }
 
 }  // namespace verbshare

@@ -35,7 +35,7 @@ private:
     };
     using Place = std::list<Connection>::iterator;
 
-    void await_input(Place connection);
+    void await(Place connection);
     void receive(Place connection);
     void respond(Place connection, const Result<pb::Reply>& reply);
     void flush(Place connection);

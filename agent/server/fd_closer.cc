@@ -2,7 +2,6 @@
 
 #include <csignal>
 #include <ctime>
-#include <mutex>
 
 namespace verbshare {
 namespace {
@@ -13,13 +12,10 @@ namespace {
 class Interruptions {
 public:
     Interruptions() {
-        static std::once_flag installed;
-        std::call_once(installed, [] {
-            struct sigaction action {};
-            action.sa_handler = [](int) {};
-            action.sa_flags = SA_RESTART;
-            sigaction(SIGURG, &action, nullptr);
-        });
+        struct sigaction action {};
+        action.sa_handler = [](int) {};
+        action.sa_flags = SA_RESTART;
+        sigaction(SIGURG, &action, nullptr);
         sigevent event{};
         event.sigev_notify = SIGEV_THREAD_ID;
         event.sigev_signo = SIGURG;
@@ -59,14 +55,8 @@ void FdCloser::dispose(Fd fd) {
     dispose(std::move(one));
 }
 
-void FdCloser::close_now(Fd fd) {
-    if (fd) --*held_;
-}
-
 ReceivedFds::~ReceivedFds() {
-    for (Fd& record : records) {
-        closer.close_now(std::move(record));
-    }
+    closer.uncount(records.size());
     closer.dispose(std::move(unchecked));
 }
 

@@ -20,8 +20,8 @@ public:
     // For fds that were counted.
     void dispose(std::vector<Fd> fds);
     void dispose(Fd fd);
-    // For an fd that is known to close at once.
-    void close_now(Fd fd);
+    // For those that are known to close at once, which the caller does.
+    void uncount(size_t fds) { *held_ -= fds; }
 
 private:
     Worker worker_{Worker::Kind::kBackground};

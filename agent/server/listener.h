@@ -1,7 +1,7 @@
 #pragma once
 
-#include "agent/state/file_id.h"
 #include "base/host/event_loop.h"
+#include "base/host/file_id.h"
 
 namespace verbshare {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "agent/state/file_id.h"
+#include "base/host/file_id.h"
 #include "base/host/log.h"
 
 namespace verbshare {

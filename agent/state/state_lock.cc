@@ -2,7 +2,7 @@
 
 #include <sys/file.h>
 
-#include "agent/state/file_id.h"
+#include "base/host/file_id.h"
 
 namespace verbshare {
 namespace {
@@ -27,14 +27,11 @@ Result<StateLock> StateLock::take(const StateDir& state) {
 }
 
 Result<> StateLock::keep() {
-    // In a container the directory is a mount, which outlives its removal.
-    struct stat status {};
-    const bool removed = fstat(directory_.get(), &status) == 0 && status.st_nlink == 0;
-    if (removed || is_lost(state_.root, file_id(directory_.get()))) {
+    if (!is_same_file(directory_, state_.root)) {
         return fail(ESTALE, state_.root, " was removed or replaced")
             .with_fix("start the agent again, and recreate the pods that had units");
     }
-    if (!is_lost(state_.lock(), file_id(lock_.get()))) return {};
+    if (is_same_file(lock_, state_.lock())) return {};
     auto lock = lock_file(state_);
     if (lock.code() == EBUSY) return lock.error();
     // No other agent can start on a directory where the file cannot be made.

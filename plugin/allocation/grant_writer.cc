@@ -5,7 +5,7 @@
 
 #include <chrono>
 
-#include "plugin/same_file.h"
+#include "base/host/file_id.h"
 
 namespace verbshare::plugin {
 namespace {

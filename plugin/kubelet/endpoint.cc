@@ -2,10 +2,10 @@
 
 #include <zlib.h>
 
+#include "base/host/file_id.h"
 #include "base/host/log.h"
 #include "base/unix_socket.h"
 #include "plugin/kubelet/client.h"
-#include "plugin/same_file.h"
 #include "plugin/threads.h"
 #include "proto/kubelet/device_plugin.grpc.pb.h"
 

@@ -8,7 +8,7 @@
 
 #include "base/fd.h"
 #include "base/host/files.h"
-#include "plugin/pacing.h"
+#include "plugin/backoff.h"
 #include "proto/kubelet/device_plugin.pb.h"
 
 namespace verbshare::plugin {

@@ -14,7 +14,7 @@ std::shared_ptr<const Owners> PodLister::list() {
     const auto came = Clock::now();
     const std::lock_guard lock(mutex_);
     if (last_asked_ > came) return last_;
-    rate_.wait_for_turn();
+    rate_.sleep_and_spend();
     last_asked_ = Clock::now();
 
     auto kubelet = connect_unix(socket_.c_str(), SOCK_STREAM | SOCK_NONBLOCK);

@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "base/host/files.h"
+#include "base/host/token_bucket.h"
 #include "plugin/allocation/owners.h"
-#include "plugin/pacing.h"
 
 namespace verbshare::plugin {
 
@@ -22,7 +22,7 @@ private:
     const Path socket_;
     std::mutex mutex_;
     // Half of the kubelet's limit of 100 a second, which all its clients share.
-    RateLimit rate_{std::chrono::milliseconds(20)};
+    TokenBucket rate_{50, 4};
     Clock::time_point last_asked_;
     std::shared_ptr<const Owners> last_ = std::make_shared<Owners>();
 };

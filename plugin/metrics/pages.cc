@@ -38,7 +38,7 @@ HttpServer::Page Pages::get(std::string_view path, Clock::time_point asked) {
 }
 
 void Pages::take_snapshot() {
-    rate_.wait_for_turn();
+    rate_.sleep_and_spend();
     Snapshot snapshot{.asked = Clock::now(), .status = agent_.status()};
     on_loop(loop_, [&] {
         last_ = std::move(snapshot);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/host/token_bucket.h"
 #include "plugin/agent_link.h"
 #include "plugin/metrics/collectors.h"
 #include "plugin/metrics/http_server.h"
@@ -31,7 +32,7 @@ private:
     const std::function<PluginReport()> report_;
     HttpServer http_{loop_, std::bind_front(&Pages::get, this)};
     Repeater snapshots_;
-    RateLimit rate_{std::chrono::milliseconds(250)};
+    TokenBucket rate_{4, 4};
     Snapshot last_;
 };
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "agent/grants/holds.h"
-#include "agent/grants/run_plan.h"
+#include "agent/grants/runs.h"
 #include "plugin/allocation/inventory.h"
 #include "plugin/kubelet/messages.h"
 #include "proto/state_dir.h"

@@ -2,8 +2,8 @@
 #include <random>
 
 #include "agent/devices/health.h"
-#include "agent/grants/run_plan.h"
-#include "agent/leases/token_bucket.h"
+#include "agent/grants/runs.h"
+#include "base/host/token_bucket.h"
 #include "tests/unit/agent/granting.h"
 
 namespace verbshare::test {

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "plugin/pacing.h"
+#include "base/host/token_bucket.h"
 #include "tests/support/checks.h"
 
 namespace verbshare::plugin {
@@ -35,11 +35,11 @@ TEST(Repeater, WakesThatComeDuringARunMakeOneMore) {
     EXPECT_TRUE(test::eventually([] { return runs == 3; }));
 }
 
-TEST(RateLimit, AllowsABurstOfFourAndThenOneForEachInterval) {
-    RateLimit rate(5ms);
+TEST(TokenBucket, SleepsOnceItsBurstIsSpent) {
+    TokenBucket rate(200, 4);
     const auto began = Clock::now();
     for (int turn = 0; turn < 14; ++turn) {
-        rate.wait_for_turn();
+        rate.sleep_and_spend();
     }
     EXPECT_GE(Clock::now() - began, 50ms);
 }

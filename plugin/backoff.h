@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "base/host/event_loop.h"
@@ -20,23 +19,6 @@ private:
     static constexpr Clock::duration kLongest = std::chrono::seconds(5);
 
     Clock::duration pause_ = kShortest;
-};
-
-// After a short burst, allows one turn for each interval.
-class RateLimit {
-public:
-    explicit RateLimit(Clock::duration interval) : interval_(interval) {}
-
-    void wait_for_turn() {
-        turn_ = std::max(turn_ + interval_, Clock::now() - interval_ * (kBurst - 1));
-        std::this_thread::sleep_until(turn_);
-    }
-
-private:
-    static constexpr int kBurst = 4;
-
-    const Clock::duration interval_;
-    Clock::time_point turn_;
 };
 
 }  // namespace verbshare::plugin

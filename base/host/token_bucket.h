@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <thread>
 
 #include "base/host/event_loop.h"
 
@@ -19,6 +20,11 @@ public:
     // How long until it has a token.
     Clock::duration wait(Clock::time_point now) const {
         return std::max(full_at_ - now - (burst_ - 1) * interval_, Clock::duration::zero());
+    }
+
+    void sleep_and_spend() {
+        std::this_thread::sleep_for(wait(Clock::now()));
+        spend(1, Clock::now());
     }
 
 private:

@@ -24,6 +24,8 @@ std::vector<Account> draw_up_accounts(const Config& config,
                                       const Grants& grants_in_use);
 
 pb::Inventory make_inventory(const Config& config, const std::vector<Account>& accounts);
+// The part of the status that is about pools, devices, units and leases.
+pb::Status describe_node(const Config& config, const std::vector<Account>& accounts);
 
 inline uint32_t units_of(const Capacity& capacity, pb::UnitKind kind) {
     return kind == pb::UNIT_KIND_VAR ? capacity.var_units : capacity.td_units;

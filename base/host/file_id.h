@@ -16,8 +16,11 @@ using FileId = std::tuple<uint32_t, uint32_t, uint64_t>;
 inline Result<FileId> file_id(int fd, const Path& path = {}) {
     struct statx status {};
     // DONT_SYNC, because a pod's fd could be of a file system that never answers.
-    if (statx(fd, path.c_str(), AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &status) != 0)
+    constexpr int kFlags = AT_EMPTY_PATH | AT_STATX_DONT_SYNC;
+    if (statx(fd, path.c_str(), kFlags, STATX_INO | STATX_NLINK, &status) != 0)
         return fail_errno("cannot find ", path);
+    // A mount keeps a removed directory in view, with no links.
+    if (!path.empty() && status.stx_nlink == 0) return fail(ENOENT, path, " was removed");
     return FileId(status.stx_dev_major, status.stx_dev_minor, status.stx_ino);
 }
 
@@ -31,6 +34,10 @@ inline bool is_missing(const Path& path) {
 inline bool is_lost(const Path& path, const Result<FileId>& id) {
     const auto now = file_id(AT_FDCWD, path);
     return now ? id && *now != *id : now.code() == ENOENT || now.code() == ENOTDIR;
+}
+
+inline bool is_same_file(const Fd& fd, const Path& path) {
+    return fd && !is_lost(path, file_id(fd.get()));
 }
 
 }  // namespace verbshare
