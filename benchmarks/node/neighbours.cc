@@ -14,6 +14,12 @@ namespace {
 using namespace std::chrono_literals;
 using test::must;
 
+// No unit is used twice, so there must be enough for every repeat.
+test::Node roomy_node() {
+    return test::Node({.nics = {"--uars", "4096", "--vars", "0"},
+                       .config = "pools: [{resourceName: mlx5, threadDomains: 1000, vars: 0}]"});
+}
+
 std::unique_ptr<test::Process> start_tenant(test::Command arguments,
                                             const test::Environment& container) {
     arguments.insert(arguments.begin(), test::test_program("tenant"));
@@ -49,7 +55,7 @@ private:
 
 void measure_drain(bool quick) {
     Row row{"drain", "The slowest open while a lease of 8,000 QPs drains", "us", "quiet", 5};
-    test::Node node;
+    test::Node node = roomy_node();
     Neighbour neighbour(node);
     for (int repeat = 0; repeat < (quick ? 1 : 11); ++repeat) {
         const auto large = start_tenant({"queues", quick ? "80" : "8000"}, node.new_container(4));
@@ -67,7 +73,7 @@ void measure_drain(bool quick) {
 // Another process keeps the lease, so the agent destroys the QPs one by one.
 void measure_sweep(bool quick) {
     Row row{"sweep", "The slowest open while a process's 8,000 QPs are swept", "us", "quiet", 5};
-    test::Node node;
+    test::Node node = roomy_node();
     Neighbour neighbour(node);
     const test::Environment container = node.new_container(4);
     const auto keeper = start_tenant({"queues", "0"}, container);
@@ -90,7 +96,7 @@ void measure_sweep(bool quick) {
 // New containers each time, since the agent slows down those that have used up their burst.
 void measure_loops(bool quick) {
     Row row{"loops", "Open while four containers open and close", "us", "quiet", 3};
-    test::Node node;
+    test::Node node = roomy_node();
     Neighbour neighbour(node);
     for (int repeat = 0; repeat < (quick ? 1 : 11); ++repeat) {
         row.baseline_samples.push_back(median(neighbour.time_opens(quick ? 1 : 15)));
@@ -106,8 +112,7 @@ void measure_loops(bool quick) {
 // The most that it has while they start, are held, are handed back to a new agent, and end at once.
 void measure_crowd(bool quick) {
     const uint32_t containers = quick ? 10 : 1000;
-    test::Node node({.nics = {"--uars", "4096", "--vars", "0"},
-                     .config = "pools: [{resourceName: mlx5, threadDomains: 1000, vars: 0}]"});
+    test::Node node = roomy_node();
     std::atomic<pid_t> agent = node.agent().pid();
     std::atomic<size_t> threads = 0;
     const std::jthread counter([&](const std::stop_token& stop) {
