@@ -214,6 +214,7 @@ Status Nic::execute(View command, std::span<uint8_t> response,
         case kDestroyRmp:
             return erase_from(rmps, number);
         case kDestroyQp:
+            active_qps_.erase(number);
             return erase_from(qps, number);
         case kQueryMkey:
             return copy_context(keys.by_index, number, mkey::kContext, response);
@@ -229,23 +230,23 @@ Status Nic::execute(View command, std::span<uint8_t> response,
                 copy_field(command, rmps.at(number).context, rmp::kLimit);
             }
             return Status::kOk;
-        default:
+        default: {
             if (!qps.contains(number)) return Status::kBadResource;
-            return execute_on_qp(qps.at(number), command, response);
+            const Status status = execute_on_qp(qps.at(number), command, response);
+            active_qps_.erase(number);
+            if (qps.at(number).state >= qp::kRtr) active_qps_.insert(number);
+            return status;
+        }
     }
 }
 
 void Nic::clear() {
     qps.clear();
+    active_qps_.clear();
     rmps.clear();
     cqs.clear();
     keys.by_index.clear();
     umems_.clear();
-}
-
-bool Nic::is_active() const {
-    return std::ranges::any_of(qps,
-                               [](const auto& entry) { return entry.second.state >= qp::kRtr; });
 }
 
 }  // namespace verbshare::sim::model

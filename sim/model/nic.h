@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "sim/model/queues.h"
 
@@ -50,7 +51,7 @@ public:
     // Forgets every object.
     void clear();
     // Whether a QP could have work, so that the doorbells must be watched.
-    bool is_active() const;
+    bool is_active() const { return !active_qps_.empty(); }
 
     Host& host;
     Port port;
@@ -74,6 +75,8 @@ private:
 
     Window physical_;
     std::map<uint32_t, Umem> umems_;
+    // Those past INIT. Hosts ask at every call, which must not get slower with each idle QP.
+    std::set<uint32_t> active_qps_;
 };
 
 // Runs some of the work that was posted on NICs that can all reach each other, in order for each
