@@ -217,7 +217,10 @@ Sweeper::Next Sweeper::destroy_next() {
         begin_pass(Phase::kDestroy);
     } else {
         // A suspect may be what they wait for.
-        if (sweep_.has_suspects) sweep_.ended &= ~sweep_.refusing.set(kSweepersSlot, true);
+        if (sweep_.has_suspects) {
+            sweep_.refusing[kSweepersSlot] = true;
+            sweep_.ended &= ~sweep_.refusing;
+        }
         begin_pass(Phase::kRelease);
     }
     return Next::kNow;
