@@ -122,7 +122,7 @@ Shape<Owner> map(std::string_view place, const std::vector<Key<Owner>>& rows) {
         for (const auto& [name, value] : field.entries()) {
             const auto key = std::ranges::find(*keys, name, &Key<Owner>::name);
             key != keys->end() ? key->shape.read(value, owner)
-                              : value.refuse(explain_unknown_key(name, own, field.schema));
+                               : value.refuse(explain_unknown_key(name, own, field.schema));
         }
         for (const Key<Owner>& key : *keys) {
             if (key.if_missing.empty() || !field.node.IsMap()) continue;

@@ -138,7 +138,7 @@ void ControlCalls::begin_run(const pb::RunRequest& request, Session& session,
             fail(EBUSY, "a kubelet manages this agent's pools, and would not know of a run's units")
                 .with_fix("run a pod, or pass another --state-dir"));
     }
-    const std::string name = request.name();
+    const std::string& name = request.name();
     const auto grants = the_.runs.begin(request, the_.reconciler.inventory());
     const Result<> made = grants ? the_.reconciler.mend(*grants) : grants.error();
     if (!made)

@@ -24,7 +24,7 @@ Json& Json::text(const char* key, std::string_view value) {
         if (!next.code || next.is_control()) {
             fprintf(out_, "\\u%04x", static_cast<unsigned>(next.code.value_or(0xfffd)));
         } else {
-            if (next.code == '"' || next.code == '\\') fputc('\\', out_);
+            if (*next.code == '"' || *next.code == '\\') fputc('\\', out_);
             fwrite(next.bytes.data(), 1, next.bytes.size(), out_);
         }
     }

@@ -163,7 +163,7 @@ int Owner::send(int fd, ib_uverbs_ioctl_hdr& command, const Effect& effect, Ioct
 
 // Before the command: a group that the QP never joined costs the sweep only a refusal.
 void Owner::join_group(const Effect& effect) {
-    const ib_uverbs_attach_mcast group = effect.group();
+    const ib_uverbs_attach_mcast& group = effect.group();
     auto& memberships = device_.owners->memberships;
     const auto is_known = [&](const wire::Membership& member) {
         return member.slot == context_.number && names_group(member, group);

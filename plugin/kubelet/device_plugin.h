@@ -1,5 +1,7 @@
 #pragma once
 
+#include <grpcpp/server.h>
+
 #include <atomic>
 #include <memory>
 #include <mutex>

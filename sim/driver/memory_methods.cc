@@ -116,7 +116,7 @@ void reg_mr(Call& call) {
 // The driver changes a region's PD and plain rights in place, and makes a new key for all else.
 void rereg_mr(Call& call) {
     const auto request = call.in<ib_uverbs_rereg_mr>(UVERBS_ATTR_CORE_IN);
-    const auto changes = [&](uint32_t part) { return (request.flags & part) != 0; };
+    const auto changes = [flags = request.flags](uint32_t part) { return (flags & part) != 0; };
     const bool moves = changes(IBV_REREG_MR_CHANGE_TRANSLATION);
     require(request.flags != 0, EINVAL);
     require(!changes(~IBV_REREG_MR_FLAGS_SUPPORTED), EOPNOTSUPP);

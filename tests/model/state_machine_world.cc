@@ -123,7 +123,8 @@ void StateMachineWorld::end(int holder, bool killed) {
     just_settled_ = false;
     for (const auto& [address, lease] : processes_.at(holder).holding.devices) {
         if (!killed || !fake(lease).alive() || !luck_.percent(10)) continue;
-        leftovers_.push_back({address, fake(lease).count(Object::kUar), fake(lease).map_all()});
+        leftovers_.push_back(
+            {address, fake(lease).count(uverbs::Object::kUar), fake(lease).map_all()});
     }
     processes_.erase(holder);
     if (luck_.percent(40)) return upkeep();

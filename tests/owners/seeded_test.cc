@@ -212,8 +212,11 @@ private:
         std::string parents;
         for (const std::string& needed : std::span(recipe).subspan(1)) {
             const auto parent = pick(known, needed, context);
-            parents = parent ? parents + sentence(*parent) : sentence(*context);
-            if (parent) continue;
+            if (parent) {
+                parents += sentence(*parent);
+                continue;
+            }
+            parents = sentence(*context);
             kind = needed;
             break;
         }

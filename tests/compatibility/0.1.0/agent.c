@@ -17,11 +17,11 @@
 struct message {
     uint32_t words[196];
     ssize_t size;
+    size_t control_size;
     union {
         struct cmsghdr header;
         char bytes[CMSG_SPACE(16 * sizeof(int))];
     } control;
-    size_t control_size;
 };
 
 /* Returns the number of fds. */

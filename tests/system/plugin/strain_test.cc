@@ -1,6 +1,7 @@
 #include <sys/socket.h>
 
 #include <future>
+#include <thread>
 
 #include "base/unix_socket.h"
 #include "proto/control_channel.h"

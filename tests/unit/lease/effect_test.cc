@@ -33,9 +33,8 @@ private:
     std::array<uint64_t, 16> words_{};
 };
 
-template <typename T>
-ib_uverbs_attr pointing_at(uint16_t id, const T& value) {
-    return {.attr_id = id, .len = sizeof value, .data = reinterpret_cast<uintptr_t>(&value)};
+ib_uverbs_attr pointing_at(uint16_t id, const void* value, uint16_t size) {
+    return {.attr_id = id, .len = size, .data = reinterpret_cast<uintptr_t>(value)};
 }
 
 TEST(Effect, ADmaBufMrIsAnMrLikeAnyOther) {
@@ -60,13 +59,14 @@ TEST(Effect, ADriversMethodOnACommonObjectHasItsOwnAttributes) {
 TEST(Effect, AWriteCommandsHandleIsInItsResponseOrItsRequest) {
     const ib_uverbs_ex_create_wq_resp made{.comp_mask = 1, .response_length = 2, .wq_handle = 5};
     EXPECT_EQ(Ioctl(IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_WQ,
-                    pointing_at(UVERBS_ATTR_CORE_OUT, made))
+                    pointing_at(UVERBS_ATTR_CORE_OUT, &made, sizeof made))
                   .effect(),
               std::tuple(kCreate, Object::kWq, 5, false));
     const ib_uverbs_destroy_srq request{.response = 1, .srq_handle = 6};
-    EXPECT_EQ(
-        Ioctl(IB_USER_VERBS_CMD_DESTROY_SRQ, pointing_at(UVERBS_ATTR_CORE_IN, request)).effect(),
-        std::tuple(kDestroy, Object::kSrq, 6, false));
+    EXPECT_EQ(Ioctl(IB_USER_VERBS_CMD_DESTROY_SRQ,
+                    pointing_at(UVERBS_ATTR_CORE_IN, &request, sizeof request))
+                  .effect(),
+              std::tuple(kDestroy, Object::kSrq, 6, false));
     // A request of 8 bytes or fewer is in the attribute itself.
     ib_uverbs_attr inlined{.attr_id = UVERBS_ATTR_CORE_IN, .len = 4};
     memcpy(&inlined.data, &request.srq_handle, 4);
