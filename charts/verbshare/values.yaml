@@ -12,6 +12,9 @@ fullnameOverride: ""
 
 # The agent's config file, the same on every node: see docs/configuration.md. Empty, it puts every
 # mlx5 PF in one pool, which yields rdma/mlx5-td and rdma/mlx5-var. A change rolls the pods.
+# This adds rdma/mlx5, a bundle for pods that know nothing of verbshare:
+#   config:
+#     pools: [{resourceName: mlx5, bundle: {}}]
 config: {}
 
 # Directories on the nodes.

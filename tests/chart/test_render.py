@@ -101,11 +101,40 @@ def test_the_agent_can_watch_for_nics_before_the_simulator_has_started() -> None
         volumes[mount["name"]].get("hostPath") for mount in pod["containers"][0]["volumeMounts"]]
 
 
+def pools_of(values: Object, *pools: Object) -> list[Object]:
+    text = render(values | {"config": {"pools": pools}})["ConfigMap/verbshare"]["data"]["config.yaml"]
+    return list(yaml.safe_load(text)["pools"])
+
+
+def test_pools_reach_the_agent_as_they_were_written() -> None:
+    pools: list[Object] = [{"resourceName": "a", "bundle": {}, "rdmaCM": True},
+                           {"resourceName": "b", "bundle": {"count": 2**32 - 1}}, {"resourceName": "c"}]
+    rendered = pools_of({}, *pools)
+    assert rendered == pools
+    assert isinstance(rendered[1]["bundle"]["count"], int)
+
+
+@pytest.mark.parametrize("keys, by_file", [({"bundle": {}}, True), ({"preload": True}, True),
+                                           ({"preload": False}, False)], ids=str)
+def test_the_simulators_shim_follows_the_first_stage_in_every_pool(keys: Object, by_file: bool) -> None:
+    file = {"hostPath": "/var/lib/verbshare-sim/lib/ld.so.preload", "containerPath": "/etc/ld.so.preload",
+            "readOnly": True}
+    pools = pools_of(EVERYTHING, {"resourceName": "a"}, {"resourceName": "b"} | keys, {"resourceName": "c"})
+    assert keys.items() <= pools[1].items()
+    for pool in pools:
+        assert (file in pool["container"]["mounts"]) == by_file
+        assert ("LD_PRELOAD" in pool["container"]["env"]) != by_file
+
+
+def test_the_simulator_drops_rdma_cm_which_it_lacks() -> None:
+    [pool] = pools_of(EVERYTHING, {"resourceName": "a", "rdmaCM": True})
+    assert "rdmaCM" not in pool
+
+
 def test_the_simulator_joins_every_pool_and_keeps_its_settings() -> None:
     own = {"env": {"A": "b"}, "mounts": [{"hostPath": "/a", "containerPath": "/b"}]}
-    pools = [{"resourceName": "a", "container": own}, {"resourceName": "b"}]
-    text = render(EVERYTHING | {"config": {"pools": pools}})["ConfigMap/verbshare"]["data"]["config.yaml"]
-    first, second = (pool["container"] for pool in yaml.safe_load(text)["pools"])
+    pools = pools_of(EVERYTHING, {"resourceName": "a", "container": own}, {"resourceName": "b"})
+    first, second = (pool["container"] for pool in pools)
     assert [mount["hostPath"] for mount in second["mounts"]] == [
         "/var/lib/verbshare-sim/lib", "/var/lib/verbshare-sim/sys"]
     assert first["env"] == {"A": "b"} | second["env"]

@@ -19,6 +19,8 @@ FULL_POOL: Object = {
     },
     "threadDomains": 1024, "vars": "auto", "placement": "perDevice", "rdmaCM": True,
     "deviceNode": "real", "requirePortActive": False, "numaHints": False,
+    "preload": True, "memlock": "4Gi",
+    "bundle": {"name": "example.com/Hca_a", "count": 1000, "threadDomains": 8, "vars": 1},
     "container": {"env": {"A": "yes"},
                   "mounts": [{"hostPath": "/a", "containerPath": "/b", "readOnly": True}]},
 }
@@ -50,6 +52,11 @@ def in_pool(**keys: object) -> Object:
     (in_pool(rdmaHcaMax=63), ["pools", "rdmaHcaMax"]),
     (in_pool(ifNames=["a"]), ["pools", "ifNames"]),
     (in_pool(threadDomains=-1), ["pools", "threadDomains"]),
+    (in_pool(preload="yes"), ["pools", "preload"]),
+    (in_pool(memlock="lots"), ["pools", "memlock"]),
+    (in_pool(bundle=True), ["pools", "bundle"]),
+    (in_pool(bundle={"rdmaHcaMax": 63}), ["bundle", "rdmaHcaMax"]),
+    (in_pool(bundle={"threadDomains": "auto"}), ["bundle", "threadDomains"]),
     (in_pool(selectors={"deviceId": ["1021"]}), ["selectors", "deviceId"]),
     (in_pool(selectors={"deviceIDs": [0x1021]}), ["selectors", "deviceIDs"]),
 ], ids=str)
@@ -80,5 +87,6 @@ def test_the_schema_has_exactly_the_agents_keys(tmp_path: Path) -> None:
     assert set(config) == set(schema["config"]["properties"])
     assert set(pool) == set(schema["pool"]["properties"])
     assert set(pool["selectors"]) == set(schema["selectors"]["properties"])
+    assert set(pool["bundle"]) == set(schema["pool"]["properties"]["bundle"]["properties"])
     assert set(pool["selectors"]["deviceIDs"]) == {"1021", "101e", "101d"}
     assert pool["container"] == FULL_POOL["container"]

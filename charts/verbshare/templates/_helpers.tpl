@@ -75,20 +75,37 @@ VERBSHARE_SIM_DIR: {{ $dir }}
 {{/*
 The agent's config file. With the simulator, each pool brings its sysfs and its shim into
 containers, but not its device sockets: as with a real NIC, a pod cannot open the device.
+
+The shim must be loaded after the first stage, and LD_PRELOAD would put it before. So if any pool
+uses the first stage, the simulator's ld.so.preload names both. Every pool then gets that file,
+because a container may have resources of several.
 */}}
 {{- define "verbshare.config" -}}
 {{- $config := merge (deepCopy (.Values.config | default dict)) (dict "version" "v1") }}
 {{- if .Values.simulator.enabled }}
   {{- $_ := set $config "pools" ($config.pools | default (list (dict "resourceName" "mlx5"))) }}
+  {{- $dir := include "verbshare.simulatorDir" . }}
+  {{- $env := include "verbshare.simulatorEnv" . | fromYaml }}
+  {{- $mounts := list }}
+  {{- range $path := list (print $dir "/lib") (print $dir "/sys") }}
+    {{- $mounts = append $mounts (dict "hostPath" $path "containerPath" $path "readOnly" true) }}
+  {{- end }}
+  {{- $preloads := false }}
   {{- range $pool := $config.pools }}
-    {{- $container := $pool.container | default dict }}
-    {{- $env := merge (include "verbshare.simulatorEnv" $ | fromYaml) ($container.env | default dict) }}
-    {{- $mounts := $container.mounts | default list }}
-    {{- range $part := list "lib" "sys" }}
-      {{- $path := printf "%s/%s" (include "verbshare.simulatorDir" $) $part }}
-      {{- $mounts = append $mounts (dict "hostPath" $path "containerPath" $path "readOnly" true) }}
-    {{- end }}
-    {{- $_ := set $pool "container" (dict "env" $env "mounts" $mounts) }}
+    {{- $preloads = or $preloads $pool.preload (hasKey $pool "bundle") }}
+  {{- end }}
+  {{- if $preloads }}
+    {{- $_ := unset $env "LD_PRELOAD" }}
+    {{- $file := print $dir "/lib/ld.so.preload" }}
+    {{- $mounts = append $mounts (dict "hostPath" $file "containerPath" "/etc/ld.so.preload" "readOnly" true) }}
+  {{- end }}
+  {{- range $pool := $config.pools }}
+    {{- $own := $pool.container | default dict }}
+    {{- $_ := set $pool "container" (dict
+          "env" (merge (deepCopy $env) ($own.env | default dict))
+          "mounts" (concat ($own.mounts | default list) $mounts)) }}
+    {{- /* The simulator has no rdma_cm, without which such a pool would offer nothing. */}}
+    {{- $_ := unset $pool "rdmaCM" }}
   {{- end }}
 {{- end }}
 {{- toYaml $config }}
