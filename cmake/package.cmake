@@ -16,6 +16,12 @@ foreach(target verbshare-launcher verbshare-preload verbshare-hello verbshare-ag
         install(TARGETS ${target} RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
     endif()
 endforeach()
+# These load no library of ours, and so get no search path.
+foreach(target verbshare-first-stage verbshare-memlock-hook)
+    if(TARGET ${target})
+        install(TARGETS ${target} RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+    endif()
+endforeach()
 install(TARGETS verbshare EXPORT verbshare LIBRARY DESTINATION lib)
 install(FILES native/include/verbshare.h native/include/verbshare.hpp DESTINATION include)
 install(FILES LICENSE DESTINATION share/doc/verbshare RENAME copyright)
