@@ -25,6 +25,10 @@ paths:
   podResources: /var/lib/kubelet/pod-resources
   # It must outlive a reboot and allow programs to run. Do not move it under running workloads.
   state: /var/lib/verbshare
+  # These two are used only if a pool has `memlock`. The container runtime reads CDI specs from the
+  # first, and runs the hook in the second as root. So neither may be inside the state directory.
+  cdi: /var/run/cdi
+  hook: /var/lib/verbshare-hook
 
 agent:
   logLevel: info

@@ -63,6 +63,26 @@ def test_the_agent_can_write_only_its_state() -> None:
     assert [mount["name"] for mount in agent["volumeMounts"] if not mount.get("readOnly")] == ["state"]
 
 
+@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
+def test_only_the_agent_gets_the_hooks_directories_and_only_for_memlock(values: Object) -> None:
+    pools = [{"resourceName": "a", "memlock": "1Gi"}, {"resourceName": "b"}]
+    pod = pod_template(values | {"config": {"pools": pools}, "paths": {"hook": "/opt/hook"}})["spec"]
+    agent, plugin = pod["containers"]
+    for name, path in (("cdi", "/var/run/cdi"), ("hook", "/opt/hook")):
+        assert f"--{name}-dir={path}" in agent["command"]
+        assert by_name(agent["volumeMounts"])[name] == {"name": name, "mountPath": path}
+        assert by_name(pod["volumes"])[name]["hostPath"] == {"path": path, "type": "DirectoryOrCreate"}
+        assert name not in by_name(plugin["volumeMounts"])
+        assert name not in by_name(pod_template(values)["spec"]["volumes"])
+
+
+def test_values_reused_from_a_release_without_the_hooks_directories() -> None:
+    old = {"paths": {"cdi": None, "hook": None}}
+    assert render(old) == render({})
+    result = helm("template", values=old | {"config": {"pools": [{"resourceName": "a", "memlock": "1Gi"}]}})
+    assert "memlock needs paths.cdi and paths.hook" in result.stderr
+
+
 def test_a_change_of_config_rolls_the_pods() -> None:
     def template(units: int) -> object:
         return pod_template({"config": {"pools": [{"resourceName": "a", "threadDomains": units}]}})

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pytest
 
 from cluster import Cluster, Failure, Unavailable, new_cluster, wait_for
-from release import CAPACITY, Release, load_images
+from release import Release, load_images
 from workloads import Namespace
 
 numbers = itertools.count()
@@ -26,8 +26,7 @@ def cluster() -> Iterator[Cluster]:
 @pytest.fixture
 def release(cluster: Cluster) -> Release:
     release = Release(cluster)
-    if not release.pods() or cluster.node_resources("allocatable") != CAPACITY:
-        release.install()
+    release.install_if_absent()
     return release
 
 

@@ -11,7 +11,8 @@ from cluster import BUILD, SOURCE, WAIT_FACTOR, Cluster, Failure, Object, run, w
 # Set by in-vm, where the node has the real driver.
 REAL_DRIVER = os.environ.get("CLUSTER_MACHINE_NICS") == "1"
 REAL_DEVICE = Path("/sys/class/infiniband/mlx5_0/device")
-SIMULATOR = "--dir=/var/lib/verbshare-sim"
+SIMULATOR_DIR = "/var/lib/verbshare-sim"
+SIMULATOR = f"--dir={SIMULATOR_DIR}"
 TD_UNITS = 32
 VAR_UNITS = 8
 CAPACITY = {"rdma/mlx5-td": TD_UNITS, "rdma/mlx5-var": VAR_UNITS}
@@ -22,21 +23,24 @@ VALUES = {
 PODS = "/api/v1/namespaces/verbshare/pods"
 
 
-def load_images(cluster: Cluster) -> None:
+def load_images(cluster: Cluster, names: tuple[str, ...] = ("verbshare", "workload")) -> None:
     directory = Path(os.environ.get("VERBSHARE_TEST_IMAGES", cluster.state))
     if directory == cluster.state:
-        run(SOURCE / "tests/cluster/make-images", BUILD, directory)
-    for name in ("verbshare.tar", "workload.tar"):
+        run(SOURCE / "tests/cluster/make-images", BUILD, directory, *names)
+    for name in names:
         logging.info("loading %s", name)
-        cluster.rig("load", directory / name)
+        cluster.rig("load", directory / f"{name}.tar")
 
 
 class Release:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, values: Object = VALUES, capacity: Object = CAPACITY) -> None:
+        """`capacity` is what the values should yield. A count in it may be unittest.mock.ANY."""
         self.cluster = cluster
+        self.values = values
+        self.capacity = capacity
 
     def helm(self, *arguments: str) -> str:
-        return self.cluster.run("helm", "--namespace=verbshare", *arguments, stdin=json.dumps(VALUES))
+        return self.cluster.run("helm", "--namespace=verbshare", *arguments, stdin=json.dumps(self.values))
 
     def install(self, *options: str) -> None:
         """Installs or upgrades, and waits until pods can be scheduled."""
@@ -46,14 +50,20 @@ class Release:
         self.await_rollout()
         self.await_capacity()
 
+    def install_if_absent(self) -> None:
+        if not self.pods() or self.cluster.node_resources("allocatable") != self.capacity:
+            self.install()
+
     def await_rollout(self) -> None:
         self.cluster.run("kubectl", "-n", "verbshare", "rollout", "status", "daemonset/verbshare",
                          f"--timeout={120 * WAIT_FACTOR}s")
 
     def await_capacity(self) -> None:
-        wait_for("the kubelet to watch both resources", lambda: CAPACITY == {
-            row["resource"]: row["units"] for row in self.status()["resources"] if row["registered"]})
-        wait_for("the node's units", lambda: self.cluster.node_resources("allocatable") == CAPACITY)
+        def offered() -> dict[str, int]:
+            return {row["resource"]: row["units"] for row in self.status()["resources"] if row["registered"]}
+
+        wait_for("the kubelet to watch every resource", lambda: offered() == self.capacity)
+        wait_for("the node's units", lambda: self.cluster.node_resources("allocatable") == offered())
 
     def uninstall(self) -> None:
         self.helm("uninstall", "--ignore-not-found", "verbshare")
@@ -86,6 +96,11 @@ class Release:
         counts = {words[0]: int(words[1]) for words in map(str.split, text.splitlines())}
         # The kernel makes a CQ and a QP of its own on first use, so those have no baseline.
         return {kind: counts[kind] for kind in ("uctx", "uar", "var") if kind in counts}
+
+    def bytes_carried(self) -> int:
+        """The payload that the NIC has taken, by its own count."""
+        device = REAL_DEVICE if REAL_DRIVER else Path(SIMULATOR_DIR, "sys/class/infiniband/mlx5_0/device")
+        return int(self.cluster.run("cat", device / "firmware_traffic").split()[1])
 
     def fault(self, fault: str) -> None:
         if REAL_DRIVER:

@@ -20,8 +20,9 @@ def units_seen(log: str) -> tuple[int, int]:
     return log.count("in its own TD: wrote and verified"), log.count(": mapped VAR ")
 
 
-def container(command: list[str], td: int = 0, var: int = 0, name: str = "main", image: str = IMAGE) -> Object:
-    limits = {"rdma/mlx5-td": td, "rdma/mlx5-var": var}
+def container(command: list[str], td: int = 0, var: int = 0, name: str = "main", image: str = IMAGE,
+              limits: dict[str, int] | None = None) -> Object:
+    limits = {"rdma/mlx5-td": td, "rdma/mlx5-var": var} | (limits or {})
     return {
         "name": name, "image": image, "command": command,
         "resources": {"limits": {resource: count for resource, count in limits.items() if count}},
@@ -66,6 +67,9 @@ class Namespace:
 
     def log(self, name: str, container: str = "") -> str:
         return self.cluster.request("GET", f"{self.path}/pods/{name}/log?container={container}")
+
+    def exec(self, name: str, *command: str) -> str:
+        return self.cluster.run("kubectl", "-n", self.name, "exec", name, "--", *command)
 
     def events(self) -> list[Object]:
         return list(self.cluster.get(f"{self.path}/events")["items"])

@@ -60,6 +60,23 @@ enableServiceLinks: false
 {{- end }}
 {{- end }}
 
+{{/*
+The directories for the memlock hook, by name, or none if no pool has memlock. Whoever can write
+one can run code as root on the node, so only the agent gets them.
+*/}}
+{{- define "verbshare.hookDirs" -}}
+{{- $dirs := dict }}
+{{- range $pool := (.Values.config | default dict).pools }}
+  {{- if $pool.memlock }}
+    {{- $dirs = pick $.Values.paths "cdi" "hook" }}
+  {{- end }}
+  {{- if and $pool.memlock (ne (len $dirs) 2) }}
+    {{- fail "memlock needs paths.cdi and paths.hook; upgrade with --reset-then-reuse-values, not --reuse-values" }}
+  {{- end }}
+{{- end }}
+{{- toYaml $dirs }}
+{{- end }}
+
 {{- define "verbshare.simulatorDir" -}}
 {{ .Values.paths.state }}-sim
 {{- end }}

@@ -1,5 +1,6 @@
 {{- $state := .Values.paths.state }}
 {{- $simulated := .Values.simulator.enabled }}
+{{- $hookDirs := include "verbshare.hookDirs" . | fromYaml }}
 {{- $annotations := dict "checksum/config" (include "verbshare.config" . | sha256sum) }}
 {{- $_ := set $annotations "kubectl.kubernetes.io/default-container" "agent" -}}
 apiVersion: apps/v1
@@ -35,6 +36,9 @@ spec:
             - --sysfs=/host/sys
             - --device-dir=/host/dev/infiniband
             {{- end }}
+            {{- range $name, $path := $hookDirs }}
+            - --{{ $name }}-dir={{ $path }}
+            {{- end }}
             - --log-level={{ .Values.agent.logLevel }}
             - --log-format={{ .Values.logFormat }}
           env:
@@ -63,6 +67,9 @@ spec:
             - {name: config, mountPath: /etc/verbshare, readOnly: true}
             # At the host's path, because the kubelet is given paths in it.
             - {name: state, mountPath: {{ $state }}}
+            {{- range $name, $path := $hookDirs }}
+            - {name: {{ $name }}, mountPath: {{ $path }}}
+            {{- end }}
             {{- if $simulated }}
             - {name: simulator, mountPath: {{ include "verbshare.simulatorDir" . }}, readOnly: true}
             - {name: simulator-nodes, mountPath: {{ include "verbshare.simulatorDir" . }}/dev, readOnly: true}
@@ -106,6 +113,10 @@ spec:
           configMap: {name: {{ include "verbshare.fullname" . | quote }}}
         - name: state
           hostPath: {path: {{ $state }}, type: DirectoryOrCreate}
+        {{- range $name, $path := $hookDirs }}
+        - name: {{ $name }}
+          hostPath: {path: {{ $path }}, type: DirectoryOrCreate}
+        {{- end }}
         - name: device-plugins
           hostPath: {path: {{ .Values.paths.devicePlugins }}, type: Directory}
         # Only the pods' names depend on it, so a wrong path must not stop the plugin.
