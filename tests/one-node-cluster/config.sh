@@ -29,12 +29,9 @@ users: [{name: default, user: {client-certificate: $1.crt, client-key: $1.key}}]
 END
 }
 
-write_config() {
-    write_kubeconfig admin
-    write_kubeconfig kubelet
-    echo "127.0.0.1 localhost"$'\n'"$NODE_IP $NODE" >"$etc/hosts"
-    : >"$etc/resolv.conf"
-
+write_containerd_config() {
+    local cdi=true
+    [[ ${CLUSTER_CDI-} != 0 ]] || cdi=false
     cat >"$etc/containerd.toml" <<END
 version = 2
 disabled_plugins = [
@@ -45,10 +42,22 @@ disabled_plugins = [
   sandbox_image = "localhost/pause:local"
   restrict_oom_score_adj = true
   disable_apparmor = true
+  enable_cdi = $cdi
+  cdi_spec_dirs = ["/run/cdi"]  # /var/run/cdi; not /etc/cdi, which is the machine's
 [plugins."io.containerd.grpc.v1.cri".cni]
   bin_dir = "$cni_bin"
   conf_dir = "$etc/cni"
+[plugins."io.containerd.nri.v1.nri"]
+  disable = true  # would start the machine's plugins
 END
+}
+
+write_config() {
+    write_kubeconfig admin
+    write_kubeconfig kubelet
+    write_containerd_config
+    echo "127.0.0.1 localhost"$'\n'"$NODE_IP $NODE" >"$etc/hosts"
+    : >"$etc/resolv.conf"
 
     cat >"$etc/cni/bridge.conflist" <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{

@@ -30,6 +30,11 @@ set_up_mounts() {
     mount --rbind /proc/sys /proc/sys
     mount -o remount,bind,ro /proc/sys
 
+    # A pod with hostUsers: false may mount proc only if the node has one with nothing over it.
+    mkdir -m 700 /run/whole
+    mkdir /run/whole/proc
+    mount -t proc proc /run/whole/proc
+
     mount -t tmpfs tmpfs /dev/shm
     mount --bind "$state/lib" /var/lib
     mount --bind "$state/log" /var/log
