@@ -11,6 +11,7 @@ namespace verbshare::ctl {
 struct RunOptions {
     uint32_t td_units = 0;
     uint32_t var_units = 0;
+    bool bundle = false;
     std::string pool;  // empty for the first that has room
     std::vector<std::string> command;
 };

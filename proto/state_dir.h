@@ -29,7 +29,7 @@ struct StateDir {
     Path over() const { return root / "over"; }
     // runs/<random name>/<resource>/ is one grant of `verbsharectl run`.
     Path runs() const { return root / "runs"; }
-    // pod-files/<version>/{bin,lib} are mounted into containers.
+    // pod-files/<version>/{bin,lib,ld.so.preload} are mounted into containers.
     Path pod_files() const { return root / "pod-files"; }
     // Files that could not be read are moved here.
     Path set_aside() const { return root / "set-aside"; }

@@ -11,6 +11,8 @@ namespace {
 
 constexpr size_t kMaxIdLength = 63;  // the kubelet's limit
 
+}  // namespace
+
 bool is_address(std::string_view text) {
     const auto allowed = [](unsigned char c) {
         return std::isalnum(c) != 0 || c == ':' || c == '.' || c == '-' || c == '_';
@@ -18,14 +20,13 @@ bool is_address(std::string_view text) {
     return !text.empty() && text.front() != '.' && std::ranges::all_of(text, allowed);
 }
 
-}  // namespace
-
 std::string_view kind_name(pb::UnitKind kind) {
-    return kind == pb::UNIT_KIND_VAR ? "var" : "td";
+    return kind == pb::UNIT_KIND_BUNDLE ? "bundle" : kind == pb::UNIT_KIND_VAR ? "var" : "td";
 }
 
 std::string unit_id(std::string_view address, pb::UnitKind kind, uint32_t index) {
-    return std::string(Text<127>(address, "-", kind_name(kind), "-", index).view());
+    const char* dash = address.empty() ? "" : "-";
+    return std::string(Text<127>(address, dash, kind_name(kind), "-", index).view());
 }
 
 Result<Unit> parse_unit(std::string_view id) {
@@ -34,8 +35,11 @@ Result<Unit> parse_unit(std::string_view id) {
         const std::string_view head = id.substr(0, dash);
         Unit unit{.address = std::string(head.substr(0, head.rfind('-'))),
                   .kind = head.ends_with("-var") ? pb::UNIT_KIND_VAR : pb::UNIT_KIND_TD};
+        const bool is_bundle = head == kind_name(pb::UNIT_KIND_BUNDLE);
+        if (is_bundle) unit = {.kind = pb::UNIT_KIND_BUNDLE};
         std::from_chars(id.data() + dash + 1, id.data() + id.size(), unit.index);
-        if (is_address(unit.address) && unit.index < kMaxUnitsPerDevice && unit_id(unit) == id) {
+        if ((is_bundle || is_address(unit.address)) && unit.index < kMaxUnitsPerDevice &&
+            unit_id(unit) == id) {
             return unit;
         }
     }

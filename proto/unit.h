@@ -13,16 +13,16 @@ namespace verbshare {
 // The most units of one kind on one device.
 inline constexpr uint32_t kMaxUnitsPerDevice = 16384;
 
-// One kubelet device ID, such as 0000:3b:00.0-td-17.
+// One kubelet device ID, such as 0000:3b:00.0-td-17 or bundle-3.
 struct Unit {
-    std::string address;
+    std::string address;  // empty for a bundle
     pb::UnitKind kind = pb::UNIT_KIND_TD;
     uint32_t index = 0;
 
     auto operator<=>(const Unit&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-// "td" or "var".
+// "td", "var" or "bundle".
 std::string_view kind_name(pb::UnitKind kind);
 
 std::string unit_id(std::string_view address, pb::UnitKind kind, uint32_t index);
@@ -30,8 +30,11 @@ inline std::string unit_id(const Unit& unit) {
     return unit_id(unit.address, unit.kind, unit.index);
 }
 
-// Accepts only what unit_id() writes, with an address of letters, digits, ':', '.', '-' and '_'.
+// Accepts only what unit_id() writes.
 Result<Unit> parse_unit(std::string_view id);
+
+// Whether it is letters, digits, ':', '.', '-' and '_', with no '.' first.
+bool is_address(std::string_view text);
 
 // The part after the slash, such as mlx5-td. It names the grant's directory in a container.
 std::string_view short_resource_name(std::string_view resource);

@@ -47,6 +47,10 @@ Shape<PoolConfig> pool_keys() {
     const auto pf_name = scalar<PfName>(parse_pf_name, [](auto& out, const PfName& name) {
         out << YAML::DoubleQuoted << format_pf_name(name);
     });
+    const auto size = scalar<uint32_t>(parse_bundle_size, [](auto& out, auto n) { out << n; });
+    const auto memlock = scalar<uint64_t>(parse_memlock, [](auto& out, uint64_t bytes) {
+        out << YAML::DoubleQuoted << format_memlock(bytes);
+    });
     const char* needs_path = "add it, with an absolute path";
 
     // clang-format off
@@ -73,6 +77,14 @@ Shape<PoolConfig> pool_keys() {
         })},
         {"threadDomains", &PoolConfig::thread_domains, units},
         {"vars", &PoolConfig::vars, units},
+        {"bundle", &PoolConfig::bundle, optional(map<BundleConfig>("under a pool's bundle", {
+            {"name", &BundleConfig::name, text(parse_bundle_name)},
+            {"count", &BundleConfig::count, units},
+            {"threadDomains", &BundleConfig::thread_domains, size},
+            {"vars", &BundleConfig::vars, size},
+        }))},
+        {"preload", &PoolConfig::preload, flag},
+        {"memlock", &PoolConfig::memlock, optional(memlock)},
         {"placement", &PoolConfig::placement,
          choice<pb::Placement>({"pack", "spread", "perDevice"})},
         {"rdmaCM", &PoolConfig::rdma_cm, flag},
@@ -96,16 +108,26 @@ const Shape<Config>& top_keys() {
     return keys;
 }
 
-// Whether some device of `numbered` would get the resource names of `plain`.
-bool takes_names_of(const PoolConfig& numbered, const PoolConfig& plain) {
-    if (numbered.placement != pb::PLACEMENT_PER_DEVICE ||
-        plain.placement == pb::PLACEMENT_PER_DEVICE ||
-        !plain.name.starts_with(numbered.name + "-")) {
+// Whether `name` is what perDevice makes of the name of `pool`, for some device.
+bool is_numbered_name(const PoolConfig& pool, std::string_view name) {
+    if (pool.placement != pb::PLACEMENT_PER_DEVICE || !name.starts_with(pool.name + "-"))
         return false;
-    }
-    const std::string ordinal = plain.name.substr(numbered.name.size() + 1);
+    const std::string_view ordinal = name.substr(pool.name.size() + 1);
     return !ordinal.empty() && ordinal.find_first_not_of("0123456789") == std::string::npos &&
            (ordinal == "0" || ordinal.front() != '0');
+}
+
+// Whether some device of `numbered` would get the resource names of `plain`.
+bool takes_names_of(const PoolConfig& numbered, const PoolConfig& plain) {
+    return plain.placement != pb::PLACEMENT_PER_DEVICE && is_numbered_name(numbered, plain.name);
+}
+
+// Whether `name` is that of a -td or -var resource of the pool.
+bool names_units_of(const PoolConfig& pool, std::string_view name) {
+    if (!name.ends_with("-td") && !name.ends_with("-var")) return false;
+    const std::string_view stem = name.substr(0, name.rfind('-'));
+    return pool.placement == pb::PLACEMENT_PER_DEVICE ? is_numbered_name(pool, stem)
+                                                      : stem == pool.name;
 }
 
 // What a name may be depends on its pool's placement, and on the other pools.
@@ -127,6 +149,26 @@ void check_name(const std::vector<Field>& fields, const std::vector<PoolConfig>&
     }
 }
 
+// Prefixes do not tell two resources apart, since a container's grants go by the rest of the name.
+void check_bundle_name(const std::vector<Field>& fields, const std::vector<PoolConfig>& pools,
+                       size_t at) {
+    const auto field_of = [&](size_t index) {
+        const Field bundle = fields[index]["bundle"];
+        return bundle["name"] ? bundle["name"] : bundle;
+    };
+    const std::string_view name = short_resource_name(pools[at].bundle->name);
+    if (auto valid = parse_bundle_name(name); !valid && !name.empty())
+        return field_of(at).refuse(valid.error());
+    for (size_t index = 0; index < std::min(fields.size(), pools.size()); ++index) {
+        const auto& other = pools[index].bundle;
+        const bool same = index < at && other && short_resource_name(other->name) == name;
+        if (!same && !names_units_of(pools[index], name)) continue;
+        const Field taken = same ? field_of(index) : fields[index]["resourceName"];
+        return field_of(at).refuse(taken.place() + " also gives a resource named " + shown(name),
+                                   "give the bundle another name");
+    }
+}
+
 // A container may ask for resources of several pools. Where their responses disagree on a variable
 // or a path, the kubelet picks one at random.
 void check_pools(const std::vector<Field>& fields, const std::vector<PoolConfig>& pools) {
@@ -140,6 +182,7 @@ void check_pools(const std::vector<Field>& fields, const std::vector<PoolConfig>
     };
     for (size_t at = 0; at < std::min(fields.size(), pools.size()); ++at) {
         check_name(fields, pools, at);
+        if (pools[at].bundle) check_bundle_name(fields, pools, at);
         for (const auto& [name, field] : fields[at]["container"]["env"].entries()) {
             if (field.node.IsScalar()) add(field, name, field.node.Scalar());
         }
@@ -160,6 +203,9 @@ Config read_config(const YAML::Node& root, Problems& problems) {
     const Field top{root, "", std::max(root.Mark().line, 0) + 1, problems, shape.sections};
     Config config = default_config();
     shape.read(top, config);
+    for (PoolConfig& pool : config.pools) {
+        if (pool.bundle && pool.bundle->name.empty()) pool.bundle->name = pool.name;
+    }
     check_pools(top["pools"].items(), config.pools);
     // These were refused above. Reading them lists the rest of what a migration must change.
     for (const char* foreign : {"configList", "resourceList"}) {
@@ -237,6 +283,10 @@ std::string format_pf_name(const PfName& name) {
 
 std::string resource_name(const Config& config, const PoolConfig& pool, pb::UnitKind kind,
                           std::optional<uint32_t> device_ordinal) {
+    if (kind == pb::UNIT_KIND_BUNDLE) {
+        const std::string& name = pool.bundle->name.empty() ? pool.name : pool.bundle->name;
+        return name.find('/') != std::string::npos ? name : config.resource_prefix + "/" + name;
+    }
     const std::string ordinal = device_ordinal ? fmt::format("-{}", *device_ordinal) : "";
     return fmt::format("{}/{}{}-{}", config.resource_prefix, pool.name, ordinal, kind_name(kind));
 }

@@ -38,6 +38,16 @@ struct Selectors {
     std::vector<std::string> function_types{"pf"};
 };
 
+// One unit that stands for so many TD and VAR units on every device of its pool.
+struct BundleConfig {
+    std::string name;               // with a prefix of its own or without; empty for the pool's
+    std::optional<uint32_t> count;  // nullopt is auto
+    uint32_t thread_domains = 16;
+    uint32_t vars = 0;
+};
+
+inline constexpr uint64_t kUnlimitedMemlock = UINT64_MAX;
+
 struct PoolConfig {
     std::string name;
     Selectors selectors;
@@ -51,6 +61,9 @@ struct PoolConfig {
     bool numa_hints = true;
     std::vector<pb::Variable> env;
     std::vector<pb::Mount> mounts;
+    std::optional<BundleConfig> bundle;
+    bool preload = false;             // for its TD and VAR units; a bundle always has it
+    std::optional<uint64_t> memlock;  // in bytes
 };
 
 struct Config {
@@ -70,7 +83,8 @@ struct LoadedConfig {
 LoadedConfig parse_config(std::string_view text, std::string_view file_name);
 LoadedConfig load_config(const Path& path);
 
-// rdma/mlx5-td, or rdma/mlx5-0-td with the ordinal of a device in a perDevice pool.
+// rdma/mlx5-td, or rdma/mlx5-0-td with the ordinal of a device in a perDevice pool. A bundle
+// has just its name.
 std::string resource_name(const Config& config, const PoolConfig& pool, pb::UnitKind kind,
                           std::optional<uint32_t> device_ordinal);
 

@@ -16,6 +16,7 @@ struct Shape {
     std::function<void(const Field&, T&)> read;
     std::function<void(YAML::Emitter&, const T&)> write;
     std::vector<Section> sections;  // of every map inside it
+    std::function<bool(const T&)> is_left_out = [](const T&) { return false; };
 };
 
 // One value, which `parse` makes of its text.
@@ -78,6 +79,20 @@ Shape<std::vector<T>> any_of(const Shape<T>& item) {
     return {read, all.write};
 }
 
+// A key that may be left out, and is then not written either.
+template <typename T>
+Shape<std::optional<T>> optional(const Shape<T>& value) {
+    const auto read = [value](const Field& field, std::optional<T>& out) {
+        if (field.node.IsNull() && !value.sections.empty())
+            return field.refuse("has no value", "write {} for its defaults, or remove the key");
+        value.read(field, out.emplace());
+    };
+    const auto write = [value](YAML::Emitter& out, const std::optional<T>& given) {
+        value.write(out, *given);
+    };
+    return {read, write, value.sections, [](const std::optional<T>& given) { return !given; }};
+}
+
 // A row of the table: one key of the map that an Owner is read from.
 template <typename Owner>
 struct Key {
@@ -101,7 +116,8 @@ struct Key {
                      set(owner, std::move(read));
                  },
                  [=](auto& out, const Owner& owner) { value.write(out, std::invoke(get, owner)); },
-                 value.sections};
+                 value.sections,
+                 [=](const Owner& owner) { return value.is_left_out(std::invoke(get, owner)); }};
     }
 
     std::string_view name;
@@ -133,7 +149,7 @@ Shape<Owner> map(std::string_view place, const std::vector<Key<Owner>>& rows) {
     const auto write = [keys](YAML::Emitter& out, const Owner& owner) {
         out << YAML::BeginMap;
         for (const Key<Owner>& key : *keys) {
-            key.shape.write(out << std::string(key.name), owner);
+            if (!key.shape.is_left_out(owner)) key.shape.write(out << std::string(key.name), owner);
         }
         out << YAML::EndMap;
     };

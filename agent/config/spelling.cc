@@ -8,9 +8,25 @@
 #include "base/host/number.h"
 #include "base/host/printable.h"
 #include "base/utf8.h"
+#include "proto/unit.h"
 
 namespace verbshare::config {
 namespace {
+
+constexpr size_t kMaxResourceNameLength = 63;  // after the slash
+
+// The ones that format_memlock() prefers come first.
+constexpr std::array<std::pair<std::string_view, uint64_t>, 9> kSizeSuffixes{{
+    {"Ti", 1ULL << 40},
+    {"Gi", 1 << 30},
+    {"Mi", 1 << 20},
+    {"Ki", 1 << 10},
+    {"", 1},
+    {"k", 1'000},
+    {"M", 1'000'000},
+    {"G", 1'000'000'000},
+    {"T", 1'000'000'000'000},
+}};
 
 template <typename... Fix>
 Error wrong(std::string_view text, std::string_view cause, const Fix&... fix) {
@@ -69,6 +85,33 @@ Result<std::optional<uint32_t>> parse_unit_count(std::string_view text) {
         return wrong(text, "is octal to some YAML readers", "remove the leading 0");
     }
     return count;
+}
+
+Result<uint32_t> parse_bundle_size(std::string_view text) {
+    const auto size = parse_number<uint32_t>(text);
+    if (size && *size <= kMaxUnitsPerDevice && std::to_string(*size) == text) return *size;
+    return wrong(text, "is not a bundle's size", "use a whole number from 0 to ",
+                 kMaxUnitsPerDevice, ", with no leading 0");
+}
+
+Result<uint64_t> parse_memlock(std::string_view text) {
+    if (lower_case(text) == "unlimited") return kUnlimitedMemlock;
+    const size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+    const uint64_t number = parse_number<uint64_t>(text.substr(0, digits)).value_or(0);
+    for (const auto& [suffix, bytes] : kSizeSuffixes) {
+        if (text.substr(digits) != suffix || text.starts_with('0')) continue;
+        // A smaller one is a number of KiB or MiB that lacks its suffix.
+        if (number <= INT64_MAX / bytes && number * bytes >= 1 << 20) return number * bytes;
+    }
+    return wrong(text, "is not a size of 1Mi or more",
+                 "use unlimited, or a whole number with its unit, such as 256Mi or 4Gi");
+}
+
+std::string format_memlock(uint64_t bytes) {
+    if (bytes == kUnlimitedMemlock) return "unlimited";
+    const auto& [suffix, unit] =
+        *std::ranges::find_if(kSizeSuffixes, [&](auto& size) { return bytes % size.second == 0; });
+    return fmt::format("{}{}", bytes / unit, suffix);
 }
 
 Result<size_t> parse_choice(std::string_view text, std::span<const std::string_view> choices) {
@@ -161,7 +204,7 @@ Result<std::string> parse_resource_prefix(std::string_view text) {
 
 Result<std::string> parse_pool_name(std::string_view text, pb::Placement placement) {
     const std::string_view suffix = placement == pb::PLACEMENT_PER_DEVICE ? "-9999-var" : "-var";
-    const size_t max_length = 63 - suffix.size();
+    const size_t max_length = kMaxResourceNameLength - suffix.size();
     if (text.find('/') != std::string_view::npos) {
         return wrong(text, "has a slash", "put what is before it in resourcePrefix");
     }
@@ -169,6 +212,21 @@ Result<std::string> parse_pool_name(std::string_view text, pb::Placement placeme
         return fail(EINVAL, "Kubernetes would refuse a resource named after ", shown(text))
             .with_fix("use at most ", max_length,
                       " letters, digits, '-', '_' and '.', starting with a letter or digit");
+    }
+    return std::string(text);
+}
+
+Result<std::string> parse_bundle_name(std::string_view text) {
+    const std::string_view name = short_resource_name(text);
+    if (name != text) {
+        auto prefix = parse_resource_prefix(text.substr(0, text.size() - name.size() - 1));
+        if (!prefix) return prefix;
+    }
+    if (!is_word(name, "-_.") || !is_word(name.substr(0, 1), "") ||
+        !is_word(name.substr(name.size() - 1), "") || name.size() > kMaxResourceNameLength) {
+        return fail(EINVAL, "Kubernetes would refuse a resource named ", shown(name))
+            .with_fix("give the bundle a name of at most ", kMaxResourceNameLength,
+                      " letters, digits, '-', '_' and '.', with a letter or digit at each end");
     }
     return std::string(text);
 }

@@ -15,6 +15,10 @@ namespace verbshare::config {
 Result<bool> parse_flag(std::string_view text);
 // nullopt for auto.
 Result<std::optional<uint32_t>> parse_unit_count(std::string_view text);
+Result<uint32_t> parse_bundle_size(std::string_view text);
+// Bytes, as Kubernetes writes them (256Mi, 4G), or unlimited.
+Result<uint64_t> parse_memlock(std::string_view text);
+std::string format_memlock(uint64_t bytes);
 // The position of `text` in `choices`, in any case.
 Result<size_t> parse_choice(std::string_view text, std::span<const std::string_view> choices);
 
@@ -29,6 +33,7 @@ Result<PfName> parse_pf_name(std::string_view text);
 // Only what Kubernetes accepts in the name of an extended resource.
 Result<std::string> parse_resource_prefix(std::string_view text);
 Result<std::string> parse_pool_name(std::string_view text, pb::Placement placement);
+Result<std::string> parse_bundle_name(std::string_view text);
 
 Result<std::string> parse_variable_name(std::string_view text);
 Result<std::string> parse_text(std::string_view text);
