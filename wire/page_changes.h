@@ -28,6 +28,8 @@ struct PageChange {
         kIsNonCached = 2,
         kReplaced = 4,
         kMissing = 8,  // in the middle of a change, or after one that failed
+        // On a device without BlueFlame, every page has this and is non-cached from the start.
+        kNoBlueFlame = 16,
     };
 
     // Whether the page has that type, and no request will change it.

@@ -1,5 +1,7 @@
 #include "native/launcher/exec.h"
 
+#include <sys/wait.h>
+
 #include <cstdio>
 #include <cstring>
 
@@ -10,6 +12,9 @@
 #include "native/lease/owned.h"
 #include "native/lease/registers.h"
 #include "native/preload/complain.h"
+#include "native/preload/hooks.h"
+
+#pragma weak verbshare_load_preload
 
 namespace verbshare::launcher {
 namespace {
@@ -36,8 +41,8 @@ Result<> add_preload() {
 const lease::HeldDevice* device_with_fewest_pages(const lease::HeldDevices& devices) {
     const lease::HeldDevice* fewest = nullptr;
     for (uint32_t index = 0; index < devices.size(); ++index) {
-        const uint32_t pages = devices[index].header().page_count;
-        if (pages != 0 && (fewest == nullptr || pages < fewest->header().page_count)) {
+        if (!devices[index].has_blueflame()) continue;
+        if (fewest == nullptr || devices[index].header().page_count < fewest->header().page_count) {
             fewest = &devices[index];
         }
     }
@@ -95,6 +100,32 @@ Result<> fill_placeholders(std::span<char*> command, const lease::HeldDevices& d
     return {};
 }
 
+// It grows whenever a process opens a device of the lease. No value under an agent of 0.1.0.
+std::optional<uint64_t> count_opens(const lease::HeldDevices& devices) {
+    uint64_t opens = 0;
+    for (uint32_t index = 0; index < devices.size(); ++index) {
+        if (!devices[index].owners) return std::nullopt;
+        const wire::Owners& owners = *devices[index].owners;
+        const uint32_t slots = std::min(owners.slots_used.load(), wire::kMaxSlots);
+        for (uint32_t slot = wire::kSweepersSlot + 1; slot < slots; ++slot) {
+            opens += (owners.generations[slot] + 1) / 2;
+        }
+    }
+    return opens;
+}
+
+// A program that has lost the preload runs none of our code, so only its launcher can say why it
+// found no device. With the first stage in the container, no program loses it that way.
+void explain_failure_to_open(int wait_status) {
+    const int status = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0;
+    const bool never_ran = status == 126 || status == 127;
+    if (status == 0 || never_ran || verbshare_load_preload != nullptr) return;
+    complain(
+        "the command failed, and opened no RDMA device. If it found none, it has lost LD_PRELOAD: "
+        "a script replaced that variable, or the program is setuid or has a file capability; use a "
+        "bundle, or set preload: true in the pool");
+}
+
 }  // namespace
 
 Result<Text<PATH_MAX>> find_preload() {
@@ -134,10 +165,12 @@ Result<int> exec(const Arguments& arguments) {
     }
     if (arguments.report) begin_report(**usage, devices);
 
+    const auto opens_before = count_opens(devices);
     Child child;
     const auto started = child.start([&] { exec_command(arguments.command.data(), complain); });
     if (!started) return started.error();
     const int wait_status = child.wait();
+    if (opens_before && count_opens(devices) == opens_before) explain_failure_to_open(wait_status);
     if (arguments.report) print_report(**usage, devices, arguments.json);
     return end_like(wait_status);
 }

@@ -35,7 +35,7 @@ Error past_quota(const HeldDevice& device, Kind kind, size_t quota) {
         return fail(EDQUOT, "the lease's ", quota, " page", quota == 1 ? "" : "s", " on ",
                     device.label(), quota == 1 ? " is" : " are", " in use")
             .with_fix(
-                "request more rdma/mlx5-td (the pool's -td resource) in the "
+                "request more rdma/mlx5-td (the pool's -td resource), or more bundles, in the "
                 "container's resources.limits");
     }
     return fail(EDQUOT, "the lease has ", quota, " VAR", quota == 1 ? "" : "s", " on ",

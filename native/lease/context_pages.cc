@@ -81,7 +81,7 @@ Answer ContextPages::answer(ib_uverbs_ioctl_hdr& command, bool begins) {
 
 bool ContextPages::reserve(uint32_t pages, Reservation reservation) {
     // Without BlueFlame, libmlx5 asks for no page.
-    if (device_.table.pages().empty()) return true;
+    if (!device_.has_blueflame()) return true;
     least_needed_ += fewest_pages(getpagesize());
     // Pages that were left non-cached change now, so that no QP will have to wait for the agent.
     for (size_t tries = 0; !claims_.reserve(pages, reservation); ++tries) {
@@ -121,8 +121,9 @@ Result<wire::Page> ContextPages::claim_page(uverbs::PageType type) {
     const bool dedicated = type == uverbs::PageType::kNonCached;
     if (dedicated) {
         if (auto possible = allow_dedicated_pages(device_); !possible) return possible.error();
+    } else if (!device_.has_blueflame()) {
+        return no_blueflame(device_);
     }
-    if (device_.table.pages().empty()) return no_blueflame(device_);
     const auto index = dedicated ? claims_.claim_dedicated_page() : claims_.claim(Kind::kPage);
     if (!index) return index.error();
     if (!device_.page_is(*index, type)) {

@@ -18,8 +18,8 @@ struct CloseDirectory {
 Error no_grant(const char* directory) {
     return fail(ENOENT, "no grant in ", directory)
         .with_fix(
-            "add rdma/mlx5-td to the container's resources.limits, or outside Kubernetes use "
-            "verbsharectl run");
+            "add rdma/mlx5-td to the container's resources.limits, or its pool's bundle, such as "
+            "rdma/mlx5; outside Kubernetes use verbsharectl run");
 }
 
 }  // namespace

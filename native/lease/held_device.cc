@@ -38,6 +38,11 @@ bool HeldDevice::page_is(uint32_t index, uverbs::PageType type) const {
                                            non_cached);
 }
 
+bool HeldDevice::has_blueflame() const {
+    if (table.pages().empty()) return false;
+    return !owners || (owners->page_changes[0].flags & wire::PageChange::kNoBlueFlame) == 0;
+}
+
 Result<> HeldDevice::check() const {
     const auto pd_number = uverbs::query_pd(uverbs.get(), header().pd_handle);
     if (pd_number && *pd_number == header().pd_number) return {};

@@ -22,6 +22,8 @@ struct HeldDevice {
     wire::Page page(uint32_t index) const;
     // Whether that page can be lent as this type with no help from the agent.
     bool page_is(uint32_t index, uverbs::PageType type) const;
+    // Otherwise it has no pages, or only non-cached ones.
+    bool has_blueflame() const;
 
     // EIO after a reset, and ESTALE if a holder destroyed the PD. It sends no firmware command.
     Result<> check() const;

@@ -6,8 +6,8 @@
 namespace verbshare::lease {
 
 inline constexpr const char* kMemlockFix =
-    "set LimitMEMLOCK=infinity in containerd's or CRI-O's systemd unit (ulimit -l outside a "
-    "container)";
+    "set memlock in the pool's config, or LimitMEMLOCK=infinity in containerd's or CRI-O's systemd "
+    "unit (ulimit -l outside a container)";
 
 // The verb behind a command that pins memory, or null.
 const char* pinning_verb(ib_uverbs_ioctl_hdr& command);

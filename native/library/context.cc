@@ -7,6 +7,9 @@
 #include "native/lease/page_budget.h"
 #include "native/library/errors.h"
 #include "native/library/exports.h"
+#include "native/preload/hooks.h"
+
+#pragma weak verbshare_load_preload
 
 namespace verbshare::library {
 namespace {
@@ -17,6 +20,12 @@ lease::GetenvCall forward_getenv = nullptr;
 bool budgeting = false;  // under the ProcessLock
 std::atomic<bool> lending = false;
 thread_local uint64_t commands_seen;
+
+// The first stage would load the preload in the middle of our first open. That is too late for the
+// preload's fork handlers, which must be added before ours: see watch_forks().
+[[gnu::constructor]] void load_preload_first() {
+    if (verbshare_load_preload != nullptr) verbshare_load_preload();
+}
 
 int intercept(int fd, unsigned long request, void* argument) {
     ++commands_seen;

@@ -21,7 +21,7 @@ Result<> alloc_td(Device& device, verbshare_td** result) {
     // A spare register needs no command, so nothing else would notice a reset.
     if (auto alive = device.held.check(); !alive) return alive;
     // Without BlueFlame, rdma-core 60 and later would make TDs that all share one register.
-    if (device.pages == 0) return lease::no_blueflame(device.held);
+    if (!device.held.has_blueflame()) return lease::no_blueflame(device.held);
     auto td = lease::make_owned<Td>(device);
     if (!td) return lease::no_memory();
 

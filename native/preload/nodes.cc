@@ -13,8 +13,6 @@ using lease::HeldDevice;
 using lease::Holding;
 using lease::now_ms;
 
-constexpr std::string_view kDirectory = "/dev/infiniband/";
-constexpr std::string_view kNodePrefix = "uverbs";
 // Listing the devices looks at each node in turn, and one wait for an absent agent is enough.
 constexpr int64_t kRetryAfterMs = 250;
 
@@ -71,12 +69,6 @@ const Holding* replace_holding(const Holding* old) {
 }
 
 }  // namespace
-
-const char* node_in(const char* path) {
-    if (path == nullptr || strncmp(path, kDirectory.data(), kDirectory.size()) != 0) return nullptr;
-    const char* name = path + kDirectory.size();
-    return strncmp(name, kNodePrefix.data(), kNodePrefix.size()) == 0 ? name : nullptr;
-}
 
 int open_node(const char* node, int flags) {
     const HeldDevice* device = find_device(node);

@@ -7,10 +7,7 @@
 // whatever the directory holds. The first look opens the lease, for the life of the process.
 namespace verbshare::preload {
 
-// "uverbs3" of "/dev/infiniband/uverbs3", and null for any other path.
-const char* node_in(const char* path);
-
-// As open(2) and stat(2). The fd is a copy of the lease's.
+// As open(2) and stat(2), for a node such as "uverbs3". The fd is a copy of the lease's.
 int open_node(const char* node, int flags);
 int stat_node(const char* node, struct stat* status);
 

@@ -33,7 +33,7 @@ TEST_F(PodReports, DoctorFailsOnASmallMemlockLimitAndNamesTheSetting) {
                   const Outcome small = run({program("verbshare"), "doctor"}, container);
                   EXPECT_EQ(small.status, 1);
                   EXPECT_TRUE(contains(small.output, "FAIL  memlock   64 KiB"));
-                  EXPECT_TRUE(contains(small.output, "fix: set LimitMEMLOCK=infinity"));
+                  EXPECT_TRUE(contains(small.output, "fix: set memlock in the pool's config"));
 
                   ASSERT_TRUE(limit_memlock(0));
                   EXPECT_TRUE(contains(run({program("verbshare"), "doctor"}, container).output,
