@@ -33,8 +33,9 @@ namespace {
 
 Next<int, int, const char*, int> next_openat("openat");
 Next<int, const char*, int> next_open("open");
-Next<int, int, const char*, struct stat*, int> next_fstatat("fstatat");
-Next<int, int, struct stat*> next_fstat("fstat");
+// glibc before 2.33 has only these forms. Their first argument, 0, asks for the kernel's layout.
+Next<int, int, int, const char*, struct stat*, int> next_fstatat("__fxstatat");
+Next<int, int, int, struct stat*> next_fstat("__fxstat");
 Next<int, int, const char*, int, unsigned, struct statx*> next_statx("statx");
 Next<int, const char*, int> next_access("access");
 Next<int, const char*, int> next_euidaccess("euidaccess");
@@ -71,13 +72,13 @@ void disguise_if_node(int directory, const Redirected& target, Status& status) {
 
 int stat_path(int directory, const char* path, struct stat* status, int flags) {
     const Redirected target(path);
-    if (next_fstatat(directory, target.c_str(), status, flags) != 0) return -1;
+    if (next_fstatat(0, directory, target.c_str(), status, flags) != 0) return -1;
     if (S_ISSOCK(status->st_mode)) disguise_if_node(directory, target, *status);
     return 0;
 }
 
 int stat_fd(int fd, struct stat* status) {
-    if (next_fstat(fd, status) != 0) return -1;
+    if (next_fstat(0, fd, status) != 0) return -1;
     if (S_ISSOCK(status->st_mode)) disguise_if_node(fd, Redirected(""), *status);
     if (S_ISSOCK(status->st_mode) && is_idle_cm(fd)) status->st_mode = S_IFCHR | DEFFILEMODE;
     return 0;
