@@ -5,7 +5,7 @@ target_link_libraries(verbshare_launcher_parts PUBLIC verbshare_base)
 verbshare_runs_in_pod(verbshare_launcher_parts)
 
 add_executable(verbshare-launcher
-    doctor.cc exec.cc findings.cc info.cc main.cc ports.cc report.cc trial.cc)
+    container.cc doctor.cc exec.cc findings.cc info.cc main.cc ports.cc report.cc trial.cc)
 target_link_libraries(verbshare-launcher PRIVATE verbshare_launcher_parts verbshare_exec verbshare)
 verbshare_runs_in_pod(verbshare-launcher)
 add_dependencies(verbshare-launcher verbshare-preload)

@@ -13,7 +13,8 @@ Usage: verbshare exec [--processes N] [--no-placeholders] [--report [--json]] --
        verbshare info [--json]
        verbshare doctor [--json]
 
-  exec     runs an unmodified verbs program on the lease, and ends as it does
+  exec     runs an unmodified verbs program on the lease, and ends as it does; with a bundle, or a
+           pool's preload key, programs need no exec
   info     shows the lease's devices, ports, usable GIDs, quota and use
   doctor   moves bytes through the lease, and gives the fix for what fails
 

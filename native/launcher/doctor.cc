@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include "native/launcher/container.h"
 #include "native/launcher/exec.h"
 #include "native/launcher/findings.h"
 #include "native/launcher/last_error.h"
@@ -15,31 +16,77 @@ namespace {
 // Few real programs run in less, so below this the limit is a failure and not a warning.
 constexpr rlim_t kLeastMemlock = 64 << 20;
 
-// `device` is null if the lease did not open.
+Text<31> describe_limit(rlim_t bytes) {
+    return bytes == RLIM_INFINITY ? Text<31>("unlimited") : lease::describe_size(bytes);
+}
+
+// It judges the limit that the container's own programs have. `device` is null if the lease did not
+// open.
 void check_memlock(Findings& findings, const verbshare_device* device) {
     rlimit limit{};
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    const rlim_t bytes = limit.rlim_cur;
-    if (bytes == RLIM_INFINITY) return findings.ok("memlock", "unlimited");
-    const auto size = lease::describe_size(bytes);
-    if (device != nullptr && pins_past_limit(*device)) {
-        return findings.ok("memlock", size, ", lifted by CAP_IPC_LOCK");
+    const rlim_t own = limit.rlim_cur;
+    if (own != RLIM_INFINITY && device != nullptr && pins_past_limit(*device)) {
+        return findings.ok("memlock", describe_limit(own), ", lifted by CAP_IPC_LOCK");
     }
-    const Error problem = fail(ENOMEM, size, "; queues and registered memory count against it")
-                              .with_fix(lease::kMemlockFix);
-    bytes < kLeastMemlock ? findings.fail("memlock", problem) : findings.warn("memlock", problem);
+    const rlim_t bytes = first_process_memlock().value_or(own);
+    const Text<63> size(describe_limit(bytes), bytes != own ? " for the container's command" : "");
+    if (bytes == RLIM_INFINITY) {
+        findings.ok("memlock", size);
+    } else {
+        const Error problem = fail(ENOMEM, size, "; queues and registered memory count against it")
+                                  .with_fix(lease::kMemlockFix);
+        bytes < kLeastMemlock ? findings.fail("memlock", problem)
+                              : findings.warn("memlock", problem);
+    }
+    if (own < bytes) {
+        findings.warn(
+            "memlock",
+            fail(ENOMEM, "only ", describe_limit(own),
+                 " for this process: what kubectl exec starts does not get a pool's limit")
+                .with_fix("start large programs from the container's command, or set "
+                          "LimitMEMLOCK=infinity in the runtime's systemd unit"));
+    }
 }
 
 void check_preload(Findings& findings) {
+    const FirstStage stage = first_stage();
+    if (stage == FirstStage::kNotLoaded) {
+        return findings.fail(
+            "preload",
+            fail(ENOENT, kPreloadList, " names ", kFirstStageName, ", which did not load")
+                .with_fix(
+                    "see the loader's message above, and run verbsharectl doctor on the node"));
+    }
     const auto preload = find_preload();
-    preload ? findings.ok("preload", *preload) : findings.fail("preload", preload.error());
+    if (!preload) return findings.fail("preload", preload.error());
+    if (stage == FirstStage::kLoaded) {
+        return findings.ok("preload", "on for every process, through ", kPreloadList);
+    }
+    findings.ok("preload", "only under verbshare exec, since ", kPreloadList, " does not name ",
+                kFirstStageName, ", as it does with a bundle or a pool's preload key");
+}
+
+// A denial of the grant's files or socket gives EACCES. One of the device drops its fd from the
+// agent's reply, which the library reports as EMFILE.
+void check_selinux(Findings& findings, const Error& failure) {
+    const auto context = selinux_context();
+    if (!context || (failure.code != EACCES && failure.code != EMFILE)) return;
+    findings.warn("selinux",
+                  fail(failure.code, "SELinux may have denied that to ", *context)
+                      .with_fix("see ausearch -m avc on the node. A container needs setsebool -P "
+                                "container_use_devices on, grants that are labelled "
+                                "container_file_t, and an agent that runs as spc_t"));
 }
 
 // Returns whether a QP can be addressed through the port.
 bool check_gid(Findings& findings, const Text<95>& name, const Port& port) {
     if (!port.roce()) return true;
     const Gid* gid = port.best_gid();
-    if (gid == nullptr) {
+    if (port.needs_secondary_network()) {
+        const Error problem = fail(ENODEV, name, ": ", kRefusedGids).with_fix(kRefusedGidsFix);
+        gid == nullptr ? findings.fail("gid", problem) : findings.warn("gid", problem);
+    } else if (gid == nullptr) {
         findings.fail("gid", fail(EADDRNOTAVAIL, name, " has no GID").with_fix(kGidFix));
     } else if (!gid->routable()) {
         findings.warn("gid", fail(EADDRNOTAVAIL, name, " has only link-local GIDs, such as GID ",
@@ -100,7 +147,12 @@ void check_device(Findings& findings, const verbshare_device& device) {
 bool run_doctor(bool as_json) {
     Findings findings(as_json);
     const auto lease = OpenLease::open();
-    if (!lease) findings.fail("lease", lease.error());
+    if (!lease) {
+        findings.fail("lease", lease.error());
+        // The other checks would be of the wrong container.
+        if (is_beside_a_grant()) return false;
+        check_selinux(findings, lease.error());
+    }
     for (uint32_t index = 0; lease && lease->device(index) != nullptr; ++index) {
         check_device(findings, *lease->device(index));
     }

@@ -1,5 +1,6 @@
 #include "native/launcher/info.h"
 
+#include "native/launcher/container.h"
 #include "native/launcher/json.h"
 #include "native/launcher/open_lease.h"
 #include "native/launcher/ports.h"
@@ -19,15 +20,22 @@ void print_device(const verbshare_device& device, lease::Use use) {
     printf(", %u/%u VARs\n", use.vars, device.var_units);
 }
 
+const char* remark_on(const Gid& gid, const Port& port) {
+    if (gid.refused) return "  (refused here)";
+    return port.roce() && &gid == port.best_gid() ? "  (use this one)" : "";
+}
+
 void print_port(const Port& port) {
     printf("  port %u  %s, ", port.number(), port.state());
     port.roce() ? printf("Ethernet\n") : printf("InfiniBand, LID %u\n", port.attributes().lid);
     const Gid* best = port.best_gid();
     for (const Gid& gid : port.gids()) {
         printf("    GID %-3u %-10s  %s%s\n", gid.entry.gid_index, gid.type(), gid.address().c_str(),
-               port.roce() && &gid == best ? "  (use this one)" : "");
+               remark_on(gid, port));
     }
-    if (port.roce() && (best == nullptr || !best->routable())) {
+    if (port.needs_secondary_network()) {
+        printf("    %s; %s\n", kRefusedGids, kRefusedGidsFix);
+    } else if (port.roce() && (best == nullptr || !best->routable())) {
         printf("    no %s GID; %s\n", best == nullptr ? "usable" : "routable", kGidFix);
     } else if (port.roce() && !best->own) {
         printf("    GID %u%s; %s\n", best->entry.gid_index, kForeignGid, kForeignGidFix);
@@ -49,10 +57,10 @@ void add_port(Json& json, const Port& port) {
     json.text("linkLayer", port.roce() ? "ether" : "infiniband");
     if (!port.roce()) json.number("lid", port.attributes().lid);
     if (const Gid* best = port.best_gid()) json.number("gidIndex", best->entry.gid_index);
-    json.list("gids");
+    json.flag("needsSecondaryNetwork", port.needs_secondary_network()).list("gids");
     for (const Gid& gid : port.gids()) {
         json.object().number("index", gid.entry.gid_index).text("type", gid.type());
-        json.text("address", gid.address().view()).end_object();
+        json.text("address", gid.address().view()).flag("refused", gid.refused).end_object();
     }
     json.end_list().end_object();
 }
@@ -83,7 +91,7 @@ Result<> describe(const verbshare_device& device, Json* json) {
 
 Result<> print_info(bool as_json) {
     const auto holding = lease::Holding::open();
-    if (!holding) return holding.error();
+    if (!holding) return explain_debug_container(holding.error());
     const auto lease = OpenLease::open();
     if (!lease) return lease.error();
 

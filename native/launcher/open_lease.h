@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "native/launcher/container.h"
 #include "native/launcher/last_error.h"
 #include "native/lease/registers.h"
 
@@ -18,7 +19,7 @@ public:
         setenv(lease::kNoBlueFlameVariable, "1", 1);
         verbshare_lease* lease = nullptr;
         const int result = verbshare_open(nullptr, &lease);
-        if (result != 0) return last_error(result);
+        if (result != 0) return explain_debug_container(last_error(result));
         return OpenLease(lease);
     }
 

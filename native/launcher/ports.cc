@@ -2,7 +2,10 @@
 
 #include <ifaddrs.h>
 
+#include <climits>
 #include <cstring>
+
+#include "base/fd.h"
 
 namespace verbshare::launcher {
 namespace {
@@ -41,7 +44,20 @@ void mark_own(std::span<Gid> gids) {
     freeifaddrs(interfaces);
 }
 
+// Verbs list every GID. In sysfs, NVIDIA's driver shows zeros for exactly those that it would
+// refuse this process: both follow its rdma_check_gid_user_access.
+bool is_refused(const ibv_device& device, const ibv_gid_entry& entry) {
+    constexpr std::string_view kZeros = "0000:0000:0000:0000:0000:0000:0000:0000";
+    const Text<PATH_MAX> path(device.ibdev_path, "/ports/", entry.port_num, "/gids/",
+                              entry.gid_index);
+    const auto file = open_file(path.c_str(), O_RDONLY);
+    std::array<char, kZeros.size()> shown{};
+    return file && read(file->get(), shown.data(), shown.size()) > 0 &&
+           std::string_view(shown.data(), shown.size()) == kZeros;
+}
+
 int merit(const Gid& gid) {
+    if (gid.refused) return -1;
     return (gid.routable() ? 8 : 0) + (gid.own ? 4 : 0) +
            (gid.entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 0) + (is_ipv4(gid) ? 1 : 0);
 }
@@ -88,7 +104,8 @@ Result<Port> Port::query(ibv_context* context, uint8_t number) {
         if (code != 0) return query_failure(context, "ibv_query_gid_ex", code);
         // An InfiniBand table's unused entries have the subnet's prefix, and no GUID.
         if (!port.roce() && entry.gid.global.interface_id == 0) continue;
-        port.gids_[port.gid_count_++] = {entry};
+        port.gids_[port.gid_count_++] = {
+            .entry = entry, .refused = port.roce() && is_refused(*context->device, entry)};
     }
     if (port.roce()) mark_own({port.gids_.data(), port.gid_count_});
     return port;
@@ -108,8 +125,14 @@ const char* Port::state() const {
 }
 
 const Gid* Port::best_gid() const {
-    const auto usable = gids();
-    return usable.empty() ? nullptr : &*std::ranges::max_element(usable, {}, merit);
+    const auto all = gids();
+    const auto best = std::ranges::max_element(all, {}, merit);
+    return best == all.end() || best->refused ? nullptr : &*best;
+}
+
+bool Port::needs_secondary_network() const {
+    const Gid* best = best_gid();
+    return std::ranges::any_of(gids(), &Gid::refused) && (best == nullptr || !best->routable());
 }
 
 Result<uint8_t> count_ports(ibv_context* context) {

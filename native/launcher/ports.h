@@ -19,6 +19,9 @@ struct Gid {
     // Whether an interface in this network namespace has the address. Linux lists every
     // namespace's.
     bool own;
+    // Whether the driver keeps it from this network namespace, as NVIDIA's does and Linux's does
+    // not.
+    bool refused;
 };
 
 // A port, and the entries of its GID table that are not empty.
@@ -34,8 +37,10 @@ public:
 
     std::span<const Gid> gids() const { return {gids_.data(), gid_count_}; }
     // The one to pass to a program: the container's own before the node's, RoCE v2 before v1, and
-    // IPv4 before IPv6. Null if there is none.
+    // IPv4 before IPv6. Null if there is none that the driver accepts.
     const Gid* best_gid() const;
+    // Whether the driver refuses some GIDs, and accepts no routable one.
+    bool needs_secondary_network() const;
 
 private:
     uint8_t number_ = 0;
@@ -49,6 +54,14 @@ Result<uint8_t> count_ports(ibv_context* context);
 // For a RoCE port that has no routable GID.
 inline constexpr const char* kGidFix =
     "give the NIC's interface an IP address on the node, or give the pod a secondary network on it";
+
+// For a RoCE port that needs a secondary network.
+inline constexpr const char* kRefusedGids =
+    "this network namespace has no routable address on the NIC, and the node's driver (NVIDIA's "
+    "OFED "
+    "or DOCA) refuses another's GID with ENODEV";
+inline constexpr const char* kRefusedGidsFix =
+    "the pod needs a secondary network on the NIC, with an IP address, or hostNetwork";
 
 // For a RoCE port whose best GID is not the container's own.
 inline constexpr const char* kForeignGid =

@@ -101,7 +101,9 @@ Result<> try_rdma_write(const verbshare_device& device, const Port& port) {
     const Verb<ibv_qp> qp(ibv_create_qp(device.pd, &wanted), ibv_destroy_qp);
     if (!qp) return failure(device, "ibv_create_qp", errno);
     if (const int code = connect_to_itself(qp.get(), port); code != 0) {
-        return failure(device, "ibv_modify_qp", code);
+        const Error error = failure(device, "ibv_modify_qp", code);
+        // Where sysfs did not tell that the driver refuses the GID.
+        return port.roce() && error.code == ENODEV ? error.with_fix(kRefusedGidsFix) : error;
     }
     if (const int code = post_write(qp.get(), *mr, memory); code != 0) {
         return failure(device, "ibv_post_send", code);
