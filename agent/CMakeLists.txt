@@ -13,7 +13,7 @@ add_library(verbshare_agent STATIC
     reports/events.cc reports/inventory.cc reports/status.cc
     server/control_calls.cc server/control_server.cc server/fd_closer.cc server/grant_socket.cc
     server/listener.cc
-    state/pod_files.cc state/set_aside.cc state/state_lock.cc)
+    state/pod_files.cc state/selinux.cc state/set_aside.cc state/state_lock.cc)
 target_link_libraries(verbshare_agent PUBLIC
     verbshare_config verbshare_discovery verbshare_proto verbshare_uverbs verbshare_wire)
 set_source_files_properties(state/pod_files.cc PROPERTIES

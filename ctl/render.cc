@@ -93,9 +93,13 @@ std::string resource_table(const report::Status& status, int64_t now) {
     Table table({"RESOURCE", "DEVICE", "NAME", ">UNITS", ">GRANTED", ">FREE", "HEALTH"});
     for (const report::Resource& resource : status.resources()) {
         const report::Device& device = devices[resource.device()];
+        // Bundles are on no one device. The remarks below the table give each device's fault.
+        const bool some_unhealthy = device.address().empty() && resource.unhealthy() > 0;
         table.add({resource.resource(), resource.device(), or_dash(device.name()),
                    to_string(resource.units()), to_string(resource.granted()),
-                   to_string(resource.free()), health(device, now)});
+                   to_string(resource.free()),
+                   some_unhealthy ? fmt::format("{} unhealthy", resource.unhealthy())
+                                  : health(device, now)});
     }
     return table.text();
 }

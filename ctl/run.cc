@@ -27,6 +27,7 @@ Config private_config(const RunOptions& options) {
     pool.selectors.function_types = {"pf", "vf", "sf"};
     pool.thread_domains = options.td_units;
     pool.vars = options.var_units;
+    if (options.bundle) pool.bundle = {.name = pool.name, .count = 1};
     return config;
 }
 
@@ -82,6 +83,7 @@ Result<pb::Reply> begin_run(const StateDir& state, const std::string& name,
     request.mutable_run()->set_pool(options.pool);
     request.mutable_run()->set_td_units(options.td_units);
     request.mutable_run()->set_var_units(options.var_units);
+    request.mutable_run()->set_bundles(options.bundle ? 1 : 0);
     return call_agent(state, request, kStartTimeout);
 }
 

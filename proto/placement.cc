@@ -73,6 +73,18 @@ Result<std::vector<Unit>> place(const PlacementRequest& request) {
     return chosen;
 }
 
+pb::GrantRecord make_record(const pb::Resource& resource, const std::vector<Unit>& units) {
+    pb::GrantRecord record;
+    record.set_resource(resource.name());
+    record.set_pool(resource.pool());
+    record.set_preload(resource.preload());
+    if (resource.has_bundle()) *record.mutable_bundle() = resource.bundle();
+    for (const Unit& unit : units) {
+        record.add_units(unit_id(unit));
+    }
+    return record;
+}
+
 DeviceCounts count_by_device(const std::vector<Unit>& units) {
     DeviceCounts counts;
     for (const Unit& unit : units) {

@@ -33,6 +33,9 @@ struct PlacementRequest {
 // its other kind of unit, then the fullest (pack) or the emptiest (spread).
 Result<std::vector<Unit>> place(const PlacementRequest& request);
 
+// The record of a grant of these units, with no time yet.
+pb::GrantRecord make_record(const pb::Resource& resource, const std::vector<Unit>& units);
+
 DeviceCounts count_by_device(const std::vector<Unit>& units);
 
 }  // namespace verbshare

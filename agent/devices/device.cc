@@ -111,7 +111,10 @@ void Device::honour(const LeaseRequest& in_use) {
 // A pool plans for kMaxSharedPages leases, and may have more units than that.
 uint32_t Device::extra_shared_pages() const {
     const size_t units = capacity_.td_units + capacity_.var_units;
-    const size_t free = units - std::min(units, in_use_.size());
+    const auto is_single = [](UnitKey unit) {
+        return !is_part(unit) && kind_of(unit) != pb::UNIT_KIND_BUNDLE;
+    };
+    const size_t free = units - std::min<size_t>(units, std::ranges::count_if(in_use_, is_single));
     const size_t wanted = std::min(units, grants_in_use_ + std::min(free, kSpareSharedPages));
     return wanted - std::min<size_t>(wanted, capacity_.shared_pages);
 }
@@ -133,6 +136,7 @@ void Device::follow_assignment() {
     } else if (limits_) {
         capacity_ = plan_capacity(*limits_, *assignment_.pool, assignment_.max_units);
     }
+    capacity_.bundles.count = std::min(capacity_.bundles.count, assignment_.max_bundles);
     if (phase_ == Phase::kOpening) return;
 
     if (!should_be_open()) {
@@ -187,6 +191,7 @@ void Device::opened(Result<Opened> result) {
         port_active_ = result->port_active;
         events_watch_ = std::move(*watch);
         events_ = result->events;
+        if (assignment_.pool != nullptr && assignment_.pool->bundle) around_.limits_learned();
     } else {
         open_error_ = watch.error();
         retry_later();
@@ -205,8 +210,11 @@ void Device::retry_later() {
 }
 
 void Device::reserve() {
-    Reservation wanted{capacity_.td_units, capacity_.var_units,
-                       capacity_.shared_pages + extra_shared_pages()};
+    Reservation wanted{capacity_.td_units,
+                       capacity_.var_units,
+                       capacity_.shared_pages + extra_shared_pages(),
+                       {},
+                       capacity_.bundles};
     std::ranges::copy_if(in_use_, std::back_inserter(wanted.surplus),
                          [&](UnitKey unit) { return !wanted.advertises(unit); });
     if (std::exchange(reserved_, wanted) == wanted) return;

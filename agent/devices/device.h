@@ -12,8 +12,9 @@ struct Assignment {
     const PoolConfig* pool = nullptr;
     pb::Problem rejection;  // why it has no pool
     uint32_t max_units = 0;
-    std::string parent_node;   // of a subfunction's parent
-    bool port_active = false;  // as last read; an open device has its events
+    uint32_t max_bundles = UINT32_MAX;  // as many as fit on every device of its pool
+    std::string parent_node;            // of a subfunction's parent
+    bool port_active = false;           // as last read; an open device has its events
     bool paused = false;
     bool exclusive_netns = false;
     bool has_rdma_cm = false;  // the node's /dev/infiniband/rdma_cm
@@ -30,12 +31,14 @@ public:
         Path device_dir;
         std::function<void()> changed;
         std::function<void()> rescan;
+        std::function<void()> limits_learned;
     };
 
     Device(const Surroundings& surroundings, const std::string& address);
 
     // Units that an earlier agent advertised. They stay listed until the device has been opened.
     void remember(Capacity capacity, const pb::Offer& offer);
+    void remember(Bundles bundles) { capacity_.bundles = bundles; }
     // Finds the leases of these grants that outlived that agent.
     void recover(const Grants& grants);
     void assign(Assignment assignment);

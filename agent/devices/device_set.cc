@@ -27,6 +27,7 @@ DeviceSet::DeviceSet(const Config& config, Device::Surroundings surroundings, In
       ports_(surroundings_.loop, surroundings_.sysfs, [this] { assign_all(); }) {
     surroundings_.changed = std::move(changed);
     surroundings_.rescan = [this] { rescan_soon(); };
+    surroundings_.limits_learned = [this] { assign_all(); };
 }
 
 Result<> DeviceSet::start(const pb::Inventory& last) {
@@ -51,6 +52,10 @@ void DeviceSet::remember(const pb::Inventory& last) {
     for (const pb::Resource& resource : last.resources()) {
         const auto pool = std::ranges::find(config_.pools, resource.pool(), &PoolConfig::name);
         if (pool == config_.pools.end()) continue;
+        if (resource.kind() == pb::UNIT_KIND_BUNDLE) {
+            if (pool->bundle && !resource.offers().empty()) remember_bundles(*pool, resource);
+            continue;
+        }
         const bool is_var = resource.kind() == pb::UNIT_KIND_VAR;
         const uint32_t limit =
             (is_var ? pool->vars : pool->thread_domains).value_or(kMaxUnitsPerDevice);
@@ -65,6 +70,21 @@ void DeviceSet::remember(const pb::Inventory& last) {
                            .pool = &*pool});
             device.remember(capacity, offer);
         }
+    }
+}
+
+// After the pool's other resources, whose offers say more of each device.
+void DeviceSet::remember_bundles(const PoolConfig& pool, const pb::Resource& resource) {
+    const uint32_t count =
+        std::min(resource.offers(0).units(), pool.bundle->count.value_or(kMaxUnitsPerDevice));
+    for (const pb::Bundle::Device& member : resource.bundle().devices()) {
+        Device& device = device_at(member.address());
+        if (device.assignment().pool == nullptr) {
+            device.assign(
+                {.info = {.address = member.address(), .node = member.node(), .mlx5 = true},
+                 .pool = &pool});
+        }
+        device.remember({count, pool.bundle->thread_domains, pool.bundle->vars});
     }
 }
 
@@ -162,7 +182,8 @@ void DeviceSet::rescan() {
 bool DeviceSet::forget_long_absent() {
     const size_t forgotten = std::erase_if(devices_, [](const auto& entry) {
         const Device& device = entry.second;
-        const bool has_units = device.capacity().td_units + device.capacity().var_units > 0;
+        const Capacity& capacity = device.capacity();
+        const bool has_units = capacity.td_units + capacity.var_units + capacity.bundles.count > 0;
         return !device.assignment().present && device.worker().idle() &&
                (!has_units || Clock::now() - device.last_present() > kForgetAfter);
     });
@@ -211,6 +232,7 @@ void DeviceSet::assign_all() {
     for (const auto& [address, assignment] : assignments) {
         ++pool_sizes[assignment.pool];
     }
+    limit_bundles(assignments);
     for (auto& [address, assignment] : assignments) {
         assignment.max_units = max_units_per_device(pool_sizes[assignment.pool]);
         assignment.port_active = ports_.is_active(address);
@@ -226,6 +248,29 @@ void DeviceSet::assign_all() {
         device_at(address).assign(assignment);
     }
     surroundings_.changed();
+}
+
+// A device that has never been opened is not yet a part of its pool's bundles.
+void DeviceSet::limit_bundles(std::map<std::string, Assignment>& assignments) {
+    std::map<const PoolConfig*, uint32_t> fewest;
+    for (auto& [address, given] : assignments) {
+        if (given.pool == nullptr || !given.pool->bundle) continue;
+        const Device& device = device_at(address);
+        const auto& limits = device.limits();
+        const uint32_t fit =
+            limits ? plan_capacity(*limits, *given.pool, kMaxUnitsPerDevice).bundles.count
+                   : device.capacity().bundles.count;
+        uint32_t& most = fewest.try_emplace(given.pool, UINT32_MAX).first->second;
+        if (!given.present && Clock::now() - device.last_present() > kLeaveOutAfter) {
+            given.max_bundles = 0;
+        } else if (limits || fit > 0) {
+            most = std::min(most, fit);
+        }
+    }
+    for (auto& [address, given] : assignments) {
+        if (given.max_bundles != 0 && fewest.contains(given.pool))
+            given.max_bundles = fewest[given.pool];
+    }
 }
 
 }  // namespace verbshare

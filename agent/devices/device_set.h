@@ -14,6 +14,8 @@ class DeviceSet {
 public:
     // An absent device's units stay listed this long, as Unhealthy.
     static constexpr std::chrono::hours kForgetAfter{24};
+    // It keeps its pool's bundles Unhealthy this long, and is then left out of them.
+    static constexpr std::chrono::minutes kLeaveOutAfter{5};
 
     DeviceSet(const Config& config, Device::Surroundings surroundings, Inotify node_changes,
               GrantStore& grants, std::function<void()> changed);
@@ -51,12 +53,14 @@ private:
 
     Device& device_at(const std::string& address);
     void remember(const pb::Inventory& last);
+    void remember_bundles(const PoolConfig& pool, const pb::Resource& resource);
     void watch_nodes();
     void rescan_soon();
     void rescan();
     void take_scan(Scan scan);
     bool forget_long_absent();
     void assign_all();
+    void limit_bundles(std::map<std::string, Assignment>& assignments);
 
     const Config& config_;
     Device::Surroundings surroundings_;

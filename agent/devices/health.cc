@@ -48,11 +48,10 @@ std::optional<Trouble> outage_of(const Device& device) {
 
 UnitSet all_units(const Capacity& capacity) {
     UnitSet units;
-    for (uint32_t index = 0; index < capacity.td_units; ++index) {
-        units.push_back(unit_key(pb::UNIT_KIND_TD, index));
-    }
-    for (uint32_t index = 0; index < capacity.var_units; ++index) {
-        units.push_back(unit_key(pb::UNIT_KIND_VAR, index));
+    for (const pb::UnitKind kind : kUnitKinds) {
+        for (uint32_t index = 0; index < capacity.units_of(kind); ++index) {
+            units.push_back(unit_key(kind, index));
+        }
     }
     return units;
 }
@@ -65,32 +64,79 @@ Health unhealthy(const char* reason, const Error& error, UnitSet units) {
     return health;
 }
 
+Health assess_stock(const Device& device, const UnitSet& granted) {
+    const Capacity& capacity = device.capacity();
+    const LeaseReport& report = device.report();
+    // As it will be once the leases that have just ended have given back their pages.
+    const LeaseReport expected{.held = report.held.plus(report.owed),
+                               .wanted = report.wanted,
+                               .wanted_shared_pages = report.wanted_shared_pages};
+    const Amount missing = expected.wanted.beyond(expected.held);
+    if (missing == Amount{}) return {};
+    const bool blueflame = device.limits() && device.limits()->blueflame;
+    UnitSet unbacked = unbacked_units(capacity, blueflame, expected, granted);
+    if (missing.vars == 0 && missing.pages <= device.extra_shared_pages()) {
+        return unhealthy("too_many_leases",
+                         fail(ENOSPC,
+                              "each container needs a shared page beside its units, and the device "
+                              "has too few left")
+                             .with_fix("give containers more units each, or shrink the pool"),
+                         std::move(unbacked));
+    }
+    const Error shortage =
+        fail(ENOSPC, "the stock has ", report.held.pages, " of ", report.wanted.pages,
+             " pages and ", report.held.vars, " of ", report.wanted.vars, " VARs")
+            .with_fix("stop the process that took the rest, or shrink the pool");
+    return unhealthy("stock_short", shortage, std::move(unbacked));
+}
+
 }  // namespace
 
 UnitSet unbacked_units(const Capacity& capacity, bool blueflame, const LeaseReport& report,
                        const UnitSet& granted) {
-    UnitSet free;
-    std::ranges::set_difference(all_units(capacity), granted, std::back_inserter(free));
-    const auto first_var = free.begin() + count_of(free, pb::UNIT_KIND_TD);
-    UnitSet free_tds(free.begin(), first_var);
-    UnitSet free_vars(first_var, free.end());
-
+    std::array<UnitSet, kUnitKinds.size()> free;
+    for (const UnitKey unit : all_units(capacity)) {
+        if (!std::ranges::binary_search(granted, unit)) free[kind_of(unit)].push_back(unit);
+    }
+    auto& [free_tds, free_vars, free_bundles] = free;
     UnitSet unbacked;
     const auto give_up = [&unbacked](UnitSet& from) {
         unbacked.push_back(from.back());
         from.pop_back();
     };
-    while (report.held.vars + unbacked.size() < report.wanted.vars && !free_vars.empty()) {
+
+    // A bundle goes only where the single units could not make up what is missing. The others are
+    // then taken out of the sums.
+    const Amount bundle{capacity.bundles.pages_of_one(blueflame) + 1, capacity.bundles.var_units};
+    const auto vars = static_cast<uint32_t>(free_vars.size());
+    const Amount singles{static_cast<uint32_t>(free_tds.size()) + (blueflame ? vars : 0), vars};
+    Amount held = report.held;
+    Amount wanted = report.wanted;
+    uint32_t shared = report.wanted_shared_pages;
+    shared -= std::min<uint32_t>(shared, free_bundles.size());
+    for (size_t left = free_bundles.size(); left > 0; --left) {
+        const Amount missing = wanted.beyond(held).beyond(singles);
+        if (missing.pages > 0 || (missing.vars > 0 && bundle.vars > 0)) {
+            give_up(free_bundles);
+        } else {
+            held = held.beyond(bundle);
+        }
+        wanted = wanted.beyond(bundle);
+    }
+
+    const size_t bundles = unbacked.size();
+    const auto given_up = [&] { return unbacked.size() - bundles; };
+    while (held.vars + given_up() < wanted.vars && !free_vars.empty()) {
         give_up(free_vars);
     }
     // Each unit that is left could be a lease of its own, with a shared page.
-    const size_t unleased =
-        blueflame ? report.wanted.pages - report.wanted_shared_pages : report.wanted.vars;
+    const size_t pages = wanted.pages - std::min(wanted.pages, shared);
+    const size_t unleased = blueflame ? pages : pages + wanted.vars;
     const auto pages_needed = [&] {
-        const size_t units = unleased - std::min(unleased, unbacked.size());
-        return (blueflame ? units : 0) + std::min<size_t>(units, report.wanted_shared_pages);
+        const size_t units = unleased - std::min(unleased, given_up());
+        return (blueflame ? units : pages) + std::min<size_t>(units, shared);
     };
-    while (pages_needed() > report.held.pages && !(free_tds.empty() && free_vars.empty())) {
+    while (pages_needed() > held.pages && !(free_tds.empty() && free_vars.empty())) {
         give_up(free_tds.empty() ? free_vars : free_tds);
     }
     return as_set(std::move(unbacked));
@@ -115,36 +161,19 @@ Health assess(const Device& device, const UnitSet& granted) {
                 .with_fix("run modprobe rdma_ucm"),
             all_units(capacity));
     }
+    Health stock = assess_stock(device, granted);
     if (pool->require_port_active && !device.port_active()) {
+        // A bundle is of use while any of its devices has a link.
+        UnitSet units = all_units({capacity.td_units, capacity.var_units});
+        units.insert(units.end(), stock.unhealthy.begin(), stock.unhealthy.end());
         return unhealthy(
             "port_down",
             fail(ENETDOWN, "port 1 is not active")
                 .with_fix("check the cable, the switch and, on InfiniBand, the subnet manager"),
-            all_units(capacity));
+            as_set(std::move(units)));
     }
 
-    const LeaseReport& report = device.report();
-    // As it will be once the leases that have just ended have given back their pages.
-    const LeaseReport expected{.held = report.held.plus(report.owed),
-                               .wanted = report.wanted,
-                               .wanted_shared_pages = report.wanted_shared_pages};
-    const Amount missing = expected.wanted.beyond(expected.held);
-    if (missing == Amount{}) return {};
-    const bool blueflame = device.limits() && device.limits()->blueflame;
-    UnitSet unbacked = unbacked_units(capacity, blueflame, expected, granted);
-    if (missing.vars == 0 && missing.pages <= device.extra_shared_pages()) {
-        return unhealthy("too_many_leases",
-                         fail(ENOSPC,
-                              "each container needs a shared page beside its units, and the device "
-                              "has too few left")
-                             .with_fix("give containers more units each, or shrink the pool"),
-                         std::move(unbacked));
-    }
-    const Error shortage =
-        fail(ENOSPC, "the stock has ", report.held.pages, " of ", report.wanted.pages,
-             " pages and ", report.held.vars, " of ", report.wanted.vars, " VARs")
-            .with_fix("stop the process that took the rest, or shrink the pool");
-    return unhealthy("stock_short", shortage, std::move(unbacked));
+    return stock;
 }
 
 Result<> check_usable(const Device& device) {

@@ -96,6 +96,84 @@ std::string describe_vars(const DeviceLimits& limits) {
         limits.var_count, var_pages(limits), limits.page_bytes >> 10);
 }
 
+// The part of a device that is left for some kinds of unit.
+struct Room {
+    uint32_t pages;
+    uint32_t vars;
+    uint32_t for_auto;  // of those pages
+};
+
+uint32_t less(uint32_t from, uint32_t taken) {
+    return from - std::min(from, taken);
+}
+
+Capacity plan_units(const DeviceLimits& limits, const PoolConfig& pool, Room room,
+                    uint32_t max_units) {
+    const Prices prices{limits.blueflame};
+    const uint32_t td_in_hardware = limits.blueflame ? UINT32_MAX : 0;
+    const uint32_t most_td = std::min(td_in_hardware, max_units);
+    const uint32_t most_var = std::min(room.vars, max_units);
+
+    // A large number for the other kind does not shrink auto's share.
+    const uint32_t auto_var = prices.var_within(room.for_auto / 2, most_var, 0);
+    uint32_t var = std::min(pool.vars.value_or(auto_var), most_var);
+    const uint32_t auto_td = prices.td_within(room.for_auto, std::min(most_td, kMaxAutoTdUnits),
+                                              std::min(var, auto_var));
+    uint32_t td = std::min(pool.thread_domains.value_or(auto_td), most_td);
+
+    // If the device cannot hold both, a number goes before auto, and two numbers get half each.
+    const uint32_t td_first = !pool.thread_domains ? 0 : room.pages / (pool.vars ? 2 : 1);
+    var = prices.var_within(room.pages, var, prices.td_within(td_first, td, 0));
+    td = prices.td_within(room.pages, td, var);
+
+    Capacity capacity{td, var, std::min(td + var, kMaxSharedPages)};
+    const std::string var_limit =
+        room.vars == var_pages(limits) ? describe_vars(limits) : "bundles have the device's VARs";
+    for (const Outcome& outcome :
+         {Outcome{"TD", "threadDomains", pool.thread_domains, td_in_hardware,
+                  "the device has no BlueFlame, or the CPU or hypervisor no write combining", td},
+          Outcome{"VAR", "vars", pool.vars, room.vars, var_limit, var}}) {
+        if (auto note = explain(outcome, pool, usable_pages(limits), max_units))
+            capacity.notes.push_back(*note);
+    }
+    return capacity;
+}
+
+// The count falls until they fit, and never the size.
+Bundles plan_bundles(const DeviceLimits& limits, const PoolConfig& pool, Room room,
+                     std::vector<Error>& notes) {
+    const BundleConfig& asked = *pool.bundle;
+    Bundles bundles{.td_units = asked.thread_domains, .var_units = asked.vars};
+    const uint32_t price = bundles.pages_of_one(limits.blueflame) + 1;
+    const uint32_t by_pages = room.pages / price;
+    const uint32_t by_vars = asked.vars > 0 ? room.vars / asked.vars : UINT32_MAX;
+    // One container may have them all, and its lease's table must list their pages.
+    const uint32_t by_table =
+        2 * kMaxUnitsPerDevice / std::max(asked.thread_domains + asked.vars, 2U);
+    const uint32_t wanted = asked.count.value_or(std::max(room.for_auto / price, 1U));
+    bundles.count = std::min({wanted, by_pages, by_vars, by_table});
+    if (bundles.count >= asked.count.value_or(1)) return bundles;
+
+    const std::string offer =
+        asked.count ? fmt::format("offers {} of the {} bundles asked for", bundles.count, wanted)
+                    : "offers no bundles";
+    if (bundles.count == by_vars) {
+        notes.push_back(fail(ENOSPC, offer, ": each takes ", asked.vars, " of the ", room.vars,
+                             " VARs that are left for them")
+                            .with_fix("lower the bundle's vars or count"));
+    } else if (bundles.count == by_pages) {
+        notes.push_back(fail(ENOSPC, offer, ": each takes ", price, " of the ", room.pages,
+                             " pages that are left for them")
+                            .with_fix(how_to_get_pages(pool),
+                                      ", or lower the bundle's threadDomains or count"));
+    } else {
+        notes.push_back(fail(E2BIG, offer, ": a device's bundles may have ", 2 * kMaxUnitsPerDevice,
+                             " units in all")
+                            .with_fix("lower the bundle's size or count"));
+    }
+    return bundles;
+}
+
 }  // namespace
 
 uint32_t usable_pages(const DeviceLimits& limits) {
@@ -123,32 +201,30 @@ uint32_t var_pages(const DeviceLimits& limits) {
 }
 
 Capacity plan_capacity(const DeviceLimits& limits, const PoolConfig& pool, uint32_t max_units) {
-    const Prices prices{limits.blueflame};
     const uint32_t pages = usable_pages(limits);
-    const uint32_t half = pages / 2;
-    const uint32_t td_in_hardware = limits.blueflame ? UINT32_MAX : 0;
-    const uint32_t most_td = std::min(td_in_hardware, max_units);
-    const uint32_t most_var = std::min(var_pages(limits), max_units);
+    Room room{.pages = pages, .vars = var_pages(limits), .for_auto = pages / 2};
+    if (!pool.bundle) return plan_units(limits, pool, room, max_units);
 
-    // Auto is a share of the half, and a large number for the other kind does not shrink it.
-    const uint32_t auto_var = prices.var_within(half / 2, most_var, 0);
-    uint32_t var = std::min(pool.vars.value_or(auto_var), most_var);
-    const uint32_t auto_td =
-        prices.td_within(half, std::min(most_td, kMaxAutoTdUnits), std::min(var, auto_var));
-    uint32_t td = std::min(pool.thread_domains.value_or(auto_td), most_td);
+    // Numbers of TD and VAR units go first, then bundles, then auto. Bundles leave an eighth of the
+    // pages free, since the pods of the plugin that they replace must still be able to restart.
+    const Capacity fixed = plan_units(limits, pool, {room.pages, room.vars, 0}, max_units);
+    const uint32_t most = pages - pages / 8;
+    const uint32_t fixed_pages = Prices{limits.blueflame}.pages(fixed.td_units, fixed.var_units);
+    const bool shares = (!pool.thread_domains && limits.blueflame) || (!pool.vars && room.vars > 0);
+    std::vector<Error> notes;
+    const Bundles bundles = plan_bundles(limits, pool,
+                                         {.pages = less(most, fixed_pages),
+                                          .vars = room.vars - fixed.var_units,
+                                          .for_auto = room.for_auto / (shares ? 2 : 1)},
+                                         notes);
 
-    // If the device cannot hold both, a number goes before auto, and two numbers get half each.
-    const uint32_t td_first = !pool.thread_domains ? 0 : pool.vars ? half : pages;
-    var = prices.var_within(pages, var, prices.td_within(td_first, td, 0));
-    td = prices.td_within(pages, td, var);
-
-    Capacity capacity{td, var, std::min(td + var, kMaxSharedPages)};
-    for (const Outcome& outcome :
-         {Outcome{"TD", "threadDomains", pool.thread_domains, td_in_hardware,
-                  "the device has no BlueFlame, or the CPU or hypervisor no write combining", td},
-          Outcome{"VAR", "vars", pool.vars, var_pages(limits), describe_vars(limits), var}}) {
-        if (auto note = explain(outcome, pool, pages, max_units)) capacity.notes.push_back(*note);
-    }
+    const uint32_t taken = bundles.count * (bundles.pages_of_one(limits.blueflame) + 1);
+    room = {.pages = pages - taken,
+            .vars = room.vars - bundles.count * bundles.var_units,
+            .for_auto = std::min(room.for_auto - std::min(taken, room.for_auto / 2), most - taken)};
+    Capacity capacity = plan_units(limits, pool, room, max_units);
+    capacity.bundles = bundles;
+    capacity.notes.insert(capacity.notes.begin(), notes.begin(), notes.end());
     return capacity;
 }
 

@@ -29,11 +29,27 @@ uint32_t usable_pages(const DeviceLimits& limits);
 // The system pages that VARs lie in. Whoever maps one reaches every VAR in it, so each is one unit.
 uint32_t var_pages(const DeviceLimits& limits);
 
+struct Bundles {
+    uint32_t count = 0;
+    // What each stands for. It also has a shared page of its own.
+    uint32_t td_units = 0;
+    uint32_t var_units = 0;
+
+    uint32_t pages_of_one(bool blueflame) const { return td_units + (blueflame ? var_units : 0); }
+    bool operator==(const Bundles&) const = default;
+};
+
 struct Capacity {
     uint32_t td_units = 0;
     uint32_t var_units = 0;
-    uint32_t shared_pages = 0;  // non-cached pages: one for each lease that there could be
+    uint32_t shared_pages = 0;  // non-cached pages: one for each lease that those could make
     std::vector<Error> notes;   // why less is offered than was asked
+    Bundles bundles;
+
+    uint32_t units_of(pb::UnitKind kind) const {
+        if (kind == pb::UNIT_KIND_BUNDLE) return bundles.count;
+        return kind == pb::UNIT_KIND_VAR ? var_units : td_units;
+    }
 };
 
 // `max_units` caps each kind.

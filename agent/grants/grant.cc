@@ -16,11 +16,40 @@ std::vector<T> sorted_unique(std::vector<T> items) {
     return items;
 }
 
+// Gives each of the bundles' devices all of them, with their parts.
+Result<std::vector<Share>> spread_bundles(const UnitSet& bundles, const pb::Bundle& content) {
+    constexpr uint64_t kMaxKeys = 1 << 24;
+    const uint64_t parts = uint64_t{content.td_units()} + content.var_units();
+    if (std::max(content.td_units(), content.var_units()) > kMaxUnitsPerDevice ||
+        bundles.size() * parts > uint64_t{2} * kMaxUnitsPerDevice ||
+        bundles.size() * (parts + 1) * content.devices_size() > kMaxKeys) {
+        return fail(EINVAL, "its bundles are too large");
+    }
+    UnitSet units;
+    for (const auto& [kind, count] : {std::pair{pb::UNIT_KIND_TD, content.td_units()},
+                                      {pb::UNIT_KIND_VAR, content.var_units()}}) {
+        for (const UnitKey bundle : bundles) {
+            for (uint32_t part = 0; part < count; ++part) {
+                units.push_back(part_key(index_of(bundle), kind, part));
+            }
+        }
+    }
+    units.insert(units.end(), bundles.begin(), bundles.end());
+    std::vector<Share> shares;
+    for (const pb::Bundle::Device& device : content.devices()) {
+        if (!is_address(device.address()) ||
+            (!shares.empty() && device.address() <= shares.back().address)) {
+            return fail(EINVAL, "its bundle's devices are not addresses in order");
+        }
+        shares.push_back({device.address(), units});
+    }
+    return shares;
+}
+
 }  // namespace
 
 uint32_t count_of(const UnitSet& units, pb::UnitKind kind) {
-    const auto first_var = std::ranges::lower_bound(units, unit_key(pb::UNIT_KIND_VAR, 0));
-    return kind == pb::UNIT_KIND_VAR ? units.end() - first_var : first_var - units.begin();
+    return std::ranges::equal_range(units, kind, {}, kind_of).size();
 }
 
 bool overlap(const UnitSet& a, const UnitSet& b) {
@@ -32,10 +61,9 @@ UnitSet as_set(std::vector<UnitKey> keys) {
     return sorted_unique(std::move(keys));
 }
 
-Result<std::vector<Share>> parse_shares(
-    const google::protobuf::RepeatedPtrField<std::string>& ids) {
+Result<std::vector<Share>> parse_shares(const pb::GrantRecord& record) {
     std::map<std::string, UnitSet> by_address;
-    for (const std::string& id : ids) {
+    for (const std::string& id : record.units()) {
         auto unit = parse_unit(id);
         if (!unit) return unit.error();
         by_address[unit->address].push_back(unit_key(unit->kind, unit->index));
@@ -50,7 +78,9 @@ Result<std::vector<Share>> parse_shares(
         }
         shares.push_back({address, std::move(units)});
     }
-    return shares;
+    if (!by_address.contains("")) return shares;
+    if (shares.size() > 1) return fail(EINVAL, "it has both bundles and other units");
+    return spread_bundles(shares.front().units, record.bundle());
 }
 
 const Share* Grant::share_on(std::string_view address) const {
@@ -74,7 +104,7 @@ Result<GrantPtr> load_grant(const Path& directory, std::string run) {
     auto bytes = read_to_end(fd->get(), kMaxStateFileSize);
     if (!bytes && !is_damage(bytes.code())) return bytes.error().within(path);
     auto decoded = bytes ? decode_state(*bytes, record) : bytes.error();
-    auto shares = decoded ? parse_shares(record.units()) : decoded.error();
+    auto shares = decoded ? parse_shares(record) : decoded.error();
     if (!shares) return shares.error().within(path).with_code(EBADMSG);
     if (shares->empty() || record.allocated_unix_nanos() < 0) {
         return fail(EBADMSG, path, ": it has no units or no time");
@@ -90,6 +120,7 @@ Result<GrantPtr> load_grant(const Path& directory, std::string run) {
     grant->pool = record.pool();
     grant->pod_files = record.pod_files();
     grant->shares = std::move(*shares);
+    grant->preload = record.preload();
     grant->records.set({std::make_shared<Fd>(std::move(*fd))});
     return grant;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -14,19 +15,31 @@
 
 namespace verbshare {
 
-// A unit, once its device is known. TD units sort before VAR units.
+// A unit, once its device is known. They sort by kind.
+//
+// A bundle comes with its *parts*: the TD and VAR units that it stands for. Their indices are past
+// those that the kubelet knows, and apart for each bundle. So a lease counts them like any others.
 using UnitKey = uint32_t;
 // Sorted, without repeats.
 using UnitSet = std::vector<UnitKey>;
 
+inline constexpr std::array kUnitKinds{pb::UNIT_KIND_TD, pb::UNIT_KIND_VAR, pb::UNIT_KIND_BUNDLE};
+inline constexpr uint32_t kKeysPerKind = 1 << 30;
+
 constexpr UnitKey unit_key(pb::UnitKind kind, uint32_t index) {
-    return kind == pb::UNIT_KIND_VAR ? kMaxUnitsPerDevice + index : index;
+    return kind * kKeysPerKind + index;
 }
 constexpr pb::UnitKind kind_of(UnitKey key) {
-    return key < kMaxUnitsPerDevice ? pb::UNIT_KIND_TD : pb::UNIT_KIND_VAR;
+    return static_cast<pb::UnitKind>(key / kKeysPerKind);
 }
 constexpr uint32_t index_of(UnitKey key) {
-    return key % kMaxUnitsPerDevice;
+    return key % kKeysPerKind;
+}
+constexpr UnitKey part_key(uint32_t bundle, pb::UnitKind kind, uint32_t part) {
+    return unit_key(kind, (bundle + 1) * kMaxUnitsPerDevice + part);
+}
+constexpr bool is_part(UnitKey key) {
+    return index_of(key) >= kMaxUnitsPerDevice;
 }
 
 uint32_t count_of(const UnitSet& units, pb::UnitKind kind);
@@ -43,7 +56,7 @@ struct Share {
 };
 
 // In order of address. EINVAL for an ID that is malformed or repeated.
-Result<std::vector<Share>> parse_shares(const google::protobuf::RepeatedPtrField<std::string>& ids);
+Result<std::vector<Share>> parse_shares(const pb::GrantRecord& record);
 
 // Each has a range of the record's bytes for its holds, and offsets have 63 bits.
 inline constexpr size_t kMaxDevicesPerGrant = 16384;
@@ -80,6 +93,7 @@ struct Grant {
     std::string pool;
     std::string pod_files;
     std::vector<Share> shares;
+    bool preload = false;
 
     // GrantStore changes these, and any thread may read them.
     RecordFiles records;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/grants/holds.h"
+#include "agent/state/selinux.h"
 #include "agent/state/set_aside.h"
 #include "base/host/log.h"
 
@@ -104,6 +105,7 @@ void GrantStore::set_records(const GrantPtr& grant, RecordFiles::Files files) {
 
 Result<> GrantStore::mend(const GrantPtr& grant) {
     if (auto mended = mend_record(grant); !mended) return mended;
+    label_for_containers(grant->directory);
     // These two are for a later agent or plugin, and no container's start depends on them.
     if (grant->over && grant->run.empty()) std::ignore = touch(state_.over() / grant->name);
     if (grant->opened) std::ignore = touch(grant->directory / kGrantOpenedFile);

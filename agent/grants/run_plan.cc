@@ -8,8 +8,8 @@ namespace {
 
 // What one pool has free of one kind.
 struct Supply {
-    std::vector<Unit> free;                       // sorted
-    std::map<std::string, std::string> resource;  // by address
+    std::vector<Unit> free;                               // sorted
+    std::map<std::string, const pb::Resource*> resource;  // by address
     pb::Placement placement = pb::PLACEMENT_PACK;
     std::string fault;  // of any one device
 };
@@ -20,9 +20,9 @@ Supply supply_of(const pb::Inventory& inventory, const std::string& pool, pb::Un
         if (resource.pool() != pool || resource.kind() != kind) continue;
         supply.placement = resource.placement();
         for (const pb::Offer& offer : resource.offers()) {
-            supply.resource[offer.address()] = resource.name();
-            if (offer.has_fault())
-                supply.fault = " (" + offer.address() + ": " + offer.fault().message() + ")";
+            supply.resource[offer.address()] = &resource;
+            const std::string where = offer.address().empty() ? "" : offer.address() + ": ";
+            if (offer.has_fault()) supply.fault = " (" + where + offer.fault().message() + ")";
             for (uint32_t index = 0; index < offer.units(); ++index) {
                 if (!std::binary_search(offer.unhealthy().begin(), offer.unhealthy().end(), index))
                     supply.free.push_back(
@@ -35,16 +35,13 @@ Supply supply_of(const pb::Inventory& inventory, const std::string& pool, pb::Un
 }
 
 // Adds a grant of `count` units, and notes their devices in `sibling`. False if there are too few.
-bool add_grant(std::vector<pb::GrantRecord>& records, const std::string& pool, const Supply& supply,
-               uint32_t count, SiblingHints& sibling) {
+bool add_grant(std::vector<pb::GrantRecord>& records, const Supply& supply, uint32_t count,
+               SiblingHints& sibling) {
     if (count == 0) return true;
     const auto units = place({supply.free, {}, count, supply.placement, sibling});
     if (!units) return false;
-    pb::GrantRecord& record = records.emplace_back();
-    record.set_pool(pool);
-    record.set_resource(supply.resource.at(units->front().address));
+    records.push_back(make_record(*supply.resource.at(units->front().address), *units));
     for (const Unit& unit : *units) {
-        record.add_units(unit_id(unit.address, unit.kind, unit.index));
         sibling.devices.insert(unit.address);
     }
     return true;
@@ -54,8 +51,8 @@ bool add_grant(std::vector<pb::GrantRecord>& records, const std::string& pool, c
 
 Result<std::vector<pb::GrantRecord>> plan_run(const pb::Inventory& inventory,
                                               const pb::RunRequest& request) {
-    if (request.td_units() == 0 && request.var_units() == 0)
-        return fail(EINVAL, "a run needs a unit").with_fix("pass --td or --var");
+    if (request.td_units() == 0 && request.var_units() == 0 && request.bundles() == 0)
+        return fail(EINVAL, "a run needs a unit").with_fix("pass --bundle, --td or --var");
     std::vector<std::string> pools;
     for (const pb::Resource& resource : inventory.resources()) {
         const bool chosen = request.pool().empty() || request.pool() == resource.pool();
@@ -75,15 +72,20 @@ Result<std::vector<pb::GrantRecord>> plan_run(const pb::Inventory& inventory,
             sibling.room[address] = std::min(free, request.var_units());
         }
         std::vector<pb::GrantRecord> records;
-        if (add_grant(records, pool, tds, request.td_units(), sibling)) {
+        const Supply bundles = supply_of(inventory, pool, pb::UNIT_KIND_BUNDLE);
+        if (SiblingHints none; !add_grant(records, bundles, request.bundles(), none)) {
+            supplies.append("; pool ", pool, " has no free bundle", bundles.fault);
+            continue;
+        }
+        if (add_grant(records, tds, request.td_units(), sibling)) {
             sibling.room.clear();
-            if (add_grant(records, pool, vars, request.var_units(), sibling)) return records;
+            if (add_grant(records, vars, request.var_units(), sibling)) return records;
         }
         supplies.append("; pool ", pool, " has ", tds.free.size(), " and ", vars.free.size(),
                         " free", tds.fault.empty() ? vars.fault : tds.fault);
     }
-    return fail(ENOSPC, "no room for ", request.td_units(), " TD and ", request.var_units(),
-                " VAR units", supplies)
+    return fail(ENOSPC, "no room for ", request.bundles() > 0 ? "a bundle, " : "",
+                request.td_units(), " TD and ", request.var_units(), " VAR units", supplies)
         .with_fix("ask for fewer, or see verbsharectl devices");
 }
 

@@ -43,8 +43,10 @@ Result<> fill(Contents& contents, Nic& nic, Stock& stock, Amount wanted) {
         if (!page) return explain(page.error(), "page");
         contents.shared_page = *page;
     }
+    const auto type =
+        stock.limits().blueflame ? uverbs::PageType::kBlueFlame : uverbs::PageType::kNonCached;
     while (contents.pages.size() < wanted.pages) {
-        auto page = stock.move_page(context, uverbs::PageType::kBlueFlame, losses);
+        auto page = stock.move_page(context, type, losses);
         if (!page) return explain(page.error(), "page");
         contents.pages.push_back(*page);
     }

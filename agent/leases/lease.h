@@ -30,6 +30,8 @@ struct Lease {
     LeaseRequest request;
     Amount quota;
     Audit audit;
+    // While it is open with no holder, and waits for its container's next process.
+    std::optional<Clock::time_point> waits_until;
 
     bool has_units() const { return state != LeaseState::kLingering; }
     bool has_finding(std::string_view finding) const {
@@ -43,10 +45,16 @@ struct Reservation {
     uint32_t var_units = 0;
     uint32_t shared_pages = 0;
     UnitSet surplus;
+    Bundles bundles;
 
     bool operator==(const Reservation&) const = default;
     bool advertises(UnitKey unit) const {
-        return index_of(unit) < (kind_of(unit) == pb::UNIT_KIND_VAR ? var_units : td_units);
+        const uint32_t index = index_of(unit);
+        const bool is_var = kind_of(unit) == pb::UNIT_KIND_VAR;
+        if (kind_of(unit) == pb::UNIT_KIND_BUNDLE) return index < bundles.count;
+        if (!is_part(unit)) return index < (is_var ? var_units : td_units);
+        return unit < part_key(bundles.count, kind_of(unit), 0) &&
+               index % kMaxUnitsPerDevice < (is_var ? bundles.var_units : bundles.td_units);
     }
 };
 

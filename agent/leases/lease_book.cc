@@ -18,6 +18,15 @@ constexpr Clock::duration kAuditPeriod = 5s;
 constexpr Clock::duration kYoungAuditPeriod = 250ms;
 // How much of an earlier lease's drain a request does by itself. That is all of a small one.
 constexpr int kDrainStepsPerRequest = 64;
+// With the preload no launcher holds a lease, and a script's commands would each wait for a new
+// one.
+constexpr Clock::duration kWaitForNextProcess = 1s;
+
+// Whether the lease of these grants is kept ready between their container's processes.
+bool stays_ready(const Grants& grants) {
+    const auto has_ended = [](const GrantPtr& grant) { return grant->over || grant->idle; };
+    return std::ranges::any_of(grants, &Grant::preload) && std::ranges::none_of(grants, has_ended);
+}
 
 template <size_t Size>
 std::array<char, Size> terminated(const std::string& text) {
@@ -32,6 +41,7 @@ void LeaseBook::Entry::enter(LeaseState next) {
     state = next;
     since = Clock::now();
     audit = {};
+    waits_until.reset();
     schedule_audit();
 }
 
@@ -93,12 +103,13 @@ void LeaseBook::reserve(Reservation reservation) {
     refill(wanted());
 }
 
-Outcome LeaseBook::drain_abandoned(const UnitSet& units) {
+Outcome LeaseBook::drain_abandoned(const UnitSet& units, const Grants& opener) {
     if (auto recovered = finish_recovery(); !recovered) return recovered.error();
     int steps = 0;
     for (auto next = leases_.begin(); next != leases_.end();) {
         Entry& lease = *next++;
         if (!lease.occupies(units) || !is_abandoned(lease)) continue;
+        if (lease.request.grants == opener && waits_for_next_process(lease)) continue;
         if (lease.state == LeaseState::kReady) {
             drop_ready(lease);
             continue;
@@ -202,6 +213,10 @@ Result<OpenedLease> LeaseBook::hand_out(const LeaseRequest& request) {
                                        .name = terminated<64>(label_.name),
                                        .node = terminated<32>(label_.node)},
                                       contents.pages, contents.vars);
+    if (table && !blueflame_ && !contents.pages.empty()) {
+        if (auto fixed = lease.owners.fix_as_non_cached(contents.pages.size()); !fixed)
+            table = fixed.error();
+    }
     if (!table) {
         drop_ready(lease);
         return table.error();
@@ -233,6 +248,7 @@ Result<std::optional<OpenedLease>> LeaseBook::find_open(const LeaseRequest& requ
             .with_fix(
                 "end every process that has the lease open, and the next open gets a fresh one");
     }
+    lease->waits_until.reset();
     return OpenedLease{lease->id, lease->contents.context, lease->table};
 }
 
@@ -273,6 +289,7 @@ Outcome LeaseBook::change_page(const LeaseRequest& request, uint32_t index) {
         return fail(EAGAIN, "no process of this container has handed its lease to this agent")
             .with_fix("restart the container");
     }
+    if (!blueflame_) return fail(EOPNOTSUPP, "the device has only non-cached pages");
     // What is missing from the stock counts against this, so no series of changes can empty it.
     const uint32_t losses = tolerable_losses(lease->contents.pages.size());
     const auto changed = verbshare::change_page(lease->contents, lease->owners.file()->get(), index,
@@ -285,9 +302,12 @@ Outcome LeaseBook::change_page(const LeaseRequest& request, uint32_t index) {
 void LeaseBook::settle(const Interrupt& interrupt) {
     std::ignore = finish_recovery();
     bool interrupted = false;
+    std::vector<LeaseRequest> to_renew;
     for (auto next = leases_.begin(); next != leases_.end();) {
         Entry& lease = *next++;
-        if (!is_abandoned(lease)) continue;
+        const bool abandoned = is_abandoned(lease);
+        if (!abandoned) lease.waits_until.reset();
+        if (!abandoned || waits_for_next_process(lease)) continue;
         if (lease.state == LeaseState::kReady) {
             drop_ready(lease);
             continue;
@@ -295,10 +315,15 @@ void LeaseBook::settle(const Interrupt& interrupt) {
         // One that was never handed back has nothing to empty, and so no reason to keep its units.
         (interrupted && lease.contents.context) ? begin_drain(lease) : drain(lease, interrupt);
         interrupted = interrupted || lease.has_units();
+        if (!lease.has_units() && stays_ready(lease.request.grants))
+            to_renew.push_back(lease.request);
     }
     // Before the refill, so that no lease is forgotten while its pages are still to be fetched.
     leases_.remove_if([](const Entry& lease) { return !lease.has_units() && lease.has_ended(); });
     refill(wanted());
+    for (const LeaseRequest& request : to_renew) {
+        make_ready(request);  // if that fails, the next open tries again and says why
+    }
 }
 
 // The one that has been due for longest goes first, so that a long sweep starves no other.
@@ -336,6 +361,17 @@ bool LeaseBook::is_abandoned(const Entry& lease) const {
     if (lease.state != LeaseState::kOpen) return lease.state == LeaseState::kEmptying;
     return std::ranges::none_of(
         grants, [&](const GrantPtr& grant) { return is_held(*grant, address(), lease.id); });
+}
+
+// Of an abandoned lease. The wait is short, since no sweep frees what its processes have shared.
+bool LeaseBook::waits_for_next_process(Entry& lease) {
+    if (lease.state != LeaseState::kOpen || !stays_ready(lease.request.grants) || !stock_ ||
+        !lease.contents.context) {
+        return false;
+    }
+    if (!lease.waits_until) lease.waits_until = Clock::now() + kWaitForNextProcess;
+    const auto has_pd = has_its_pd(lease.contents);
+    return Clock::now() < *lease.waits_until && has_pd && *has_pd;
 }
 
 void LeaseBook::begin_drain(Entry& lease) {

@@ -44,8 +44,8 @@ public:
     void reserve(Reservation reservation);
 
     // Drains the leases on these units that nobody holds or will open. A large one must be waited
-    // for.
-    Outcome drain_abandoned(const UnitSet& units);
+    // for. A lease that waits for the next process of `opener`'s container is left for it.
+    Outcome drain_abandoned(const UnitSet& units, const Grants& opener = {});
     // Whether a ready or open lease has all of these grants.
     bool covers(const LeaseRequest& request) const;
     // Makes a ready lease of exactly these grants.
@@ -89,6 +89,7 @@ private:
     Result<> finish_recovery();
     std::list<Entry>::iterator open_lease_of(const LeaseRequest& request);
     bool is_abandoned(const Entry& lease) const;
+    bool waits_for_next_process(Entry& lease);
     void begin_drain(Entry& lease);
     void drain(Entry& lease, const Interrupt& interrupt);
     void drop_ready(Entry& lease);

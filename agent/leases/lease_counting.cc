@@ -17,7 +17,8 @@ LeaseReport LeaseBook::report() const {
         if (now - lease.since < kDrainGrace) report.owed = report.owed.plus(lease.owed);
         if (lease.state == LeaseState::kOpen)
             report.next_check =
-                std::min({report.next_check, lease.next_audit, lease.owners.next_sweep()});
+                std::min({report.next_check, lease.next_audit, lease.owners.next_sweep(),
+                          lease.waits_until.value_or(report.next_check)});
     }
     if (stock_) {
         report.held = stock_->held();
@@ -33,8 +34,9 @@ Amount LeaseBook::quota_for(const UnitSet& units) const {
 }
 
 uint32_t LeaseBook::wanted_shared_pages(const Entry* gone) const {
-    const size_t all =
-        reservation_.shared_pages + std::min<size_t>(reservation_.surplus.size(), kMaxSharedPages);
+    const size_t surplus = std::ranges::count_if(reservation_.surplus, std::not_fn(is_part));
+    const size_t all = reservation_.shared_pages + reservation_.bundles.count +
+                       std::min<size_t>(surplus, kMaxSharedPages);
     const size_t leased = std::ranges::count_if(
         leases_, [gone](const Entry& lease) { return lease.has_units() && &lease != gone; });
     return all - std::min(all, leased);
@@ -50,9 +52,10 @@ Amount LeaseBook::wanted(const Entry* gone) const {
         return !reservation_.advertises(unit) &&
                !std::ranges::binary_search(reservation_.surplus, unit);
     });
-    const uint32_t vars = reservation_.var_units;
-    const Amount all{reservation_.td_units + (blueflame_ ? vars : 0) + wanted_shared_pages(gone),
-                     vars};
+    const Bundles& bundles = reservation_.bundles;
+    const uint32_t tds = reservation_.td_units + bundles.count * bundles.td_units;
+    const uint32_t vars = reservation_.var_units + bundles.count * bundles.var_units;
+    const Amount all{tds + (blueflame_ ? vars : 0) + wanted_shared_pages(gone), vars};
     return all.plus(quota_for(reservation_.surplus)).beyond(quota_for(as_set(std::move(leased))));
 }
 

@@ -18,6 +18,18 @@ Result<> LeaseOwners::admit(bool keeps_records) {
                                            : Result<>();
 }
 
+Result<> LeaseOwners::fix_as_non_cached(size_t pages) {
+    using enum wire::PageChange::Flag;
+    if (auto made = admit(true); !made) return made;
+    const auto owners = wire::map_owners(file_->get());
+    if (!owners) return owners.error();
+    (*owners)->changes_of_pages = wire::PageChanges::kMade;
+    for (wire::PageChange& page : std::span((*owners)->page_changes).first(pages)) {
+        page.flags = kNoBlueFlame | kWantsNonCached | kIsNonCached;
+    }
+    return {};
+}
+
 Result<> LeaseOwners::take_back(int file) {
     if (file >= 0 && !file_) {
         auto own = wire::reopen_owners(file);

@@ -13,6 +13,8 @@ public:
     const std::shared_ptr<Fd>& file() const { return file_; }
     // For each open. 0.1.0's library keeps no records, which the sweeps must know.
     Result<> admit(bool keeps_records);
+    // Before that, where the device has no BlueFlame: tells holders that the pages are non-cached.
+    Result<> fix_as_non_cached(size_t pages);
     // For each hand-back, with its checked file or -1. The first file stays. Another exists only if
     // 0.1.0's library was quicker to hand back, and is left to its own holders.
     Result<> take_back(int file);

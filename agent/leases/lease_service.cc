@@ -56,7 +56,8 @@ Outcome open_lease(LeaseBook& book, const LeaseRequest& request,
                    bool keeps_records) {
     // An opener has no lease through these fds. An agent that died before it answered left a hold.
     give_up_holds(credentials, book.address());
-    if (Outcome drained = book.drain_abandoned(request.units); !is_done(drained)) return drained;
+    if (Outcome drained = book.drain_abandoned(request.units, request.grants); !is_done(drained))
+        return drained;
 
     auto found = book.find_open(request);
     if (!found) return found.error();

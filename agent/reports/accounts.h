@@ -10,13 +10,24 @@ namespace verbshare {
 struct Account {
     const Device* device = nullptr;
     // The name under which each kind is advertised. Empty if it is not.
-    std::array<std::string, 2> resources;
+    std::array<std::string, kUnitKinds.size()> resources;
     // What containers have, with or without a lease.
     LeaseRequest in_use;
     // Those that the kubelet must not hand out.
     UnitSet unhealthy;
     pb::Fault fault;
 };
+
+// Who has which of a pool's bundles.
+struct BundleAccount {
+    std::vector<const Account*> devices;  // those that a new bundle is on
+    uint32_t count = 0;
+    UnitSet in_use;
+    UnitSet unhealthy;
+    pb::Fault fault;  // of a device that makes some Unhealthy
+};
+
+BundleAccount count_bundles(const PoolConfig& pool, const std::vector<Account>& accounts);
 
 // In order of address.
 std::vector<Account> draw_up_accounts(const Config& config,
@@ -27,13 +38,7 @@ pb::Inventory make_inventory(const Config& config, const std::vector<Account>& a
 // The part of the status that is about pools, devices, units and leases.
 pb::Status describe_node(const Config& config, const std::vector<Account>& accounts);
 
-inline uint32_t units_of(const Capacity& capacity, pb::UnitKind kind) {
-    return kind == pb::UNIT_KIND_VAR ? capacity.var_units : capacity.td_units;
-}
-
 // For people and for other processes, as the wall clock reads now.
 int64_t unix_seconds_of(Clock::time_point time);
-
-inline constexpr std::array kUnitKinds{pb::UNIT_KIND_TD, pb::UNIT_KIND_VAR};
 
 }  // namespace verbshare

@@ -56,21 +56,26 @@ void log_fault_change(const Device& device, const pb::Fault& now) {
 }
 
 void log_offer_changes(const pb::Inventory& before, const std::vector<Account>& accounts) {
-    std::map<std::string_view, std::array<uint32_t, 2>> offered;
+    std::map<std::string_view, std::array<uint32_t, kUnitKinds.size()>> offered;
     for (const pb::Resource& resource : before.resources()) {
         for (const pb::Offer& offer : resource.offers()) {
             offered[offer.address()][resource.kind()] = offer.units();
+        }
+        for (const pb::Bundle::Device& device : resource.bundle().devices()) {
+            offered[device.address()][resource.kind()] = resource.offers(0).units();
         }
     }
     for (const Account& account : accounts) {
         const Device& device = *account.device;
         const Capacity& capacity = device.capacity();
-        if (offered[device.address()] == std::array{capacity.td_units, capacity.var_units})
+        if (offered[device.address()] ==
+            std::array{capacity.td_units, capacity.var_units, capacity.bundles.count})
             continue;
         log::info("device advertised", {{"device", device.address()},
                                         {"name", device.assignment().info.name},
                                         {"td_units", std::to_string(capacity.td_units)},
-                                        {"var_units", std::to_string(capacity.var_units)}});
+                                        {"var_units", std::to_string(capacity.var_units)},
+                                        {"bundles", std::to_string(capacity.bundles.count)}});
         for (const Error& note : capacity.notes) {
             log::warn("device offers less",
                       {{"device", device.address()}, {"detail", note.message.view()}});

@@ -7,6 +7,7 @@ namespace verbshare {
 namespace {
 
 bool offers(const PoolConfig& pool, pb::UnitKind kind) {
+    if (kind == pb::UNIT_KIND_BUNDLE) return pool.bundle && pool.bundle->count != 0U;
     return (kind == pb::UNIT_KIND_VAR ? pool.vars : pool.thread_domains) != 0U;
 }
 
@@ -25,7 +26,7 @@ void count_units(Account& account, Grants grants) {
         for (const UnitKey unit : grant->share_on(device.address())->units) {
             const bool foreign =
                 !grant->run.empty() || grant->resource != account.resources[kind_of(unit)];
-            if (foreign && index_of(unit) < units_of(device.capacity(), kind_of(unit))) {
+            if (foreign && index_of(unit) < device.capacity().units_of(kind_of(unit))) {
                 health.unhealthy.push_back(unit);
             }
         }
@@ -47,6 +48,7 @@ pb::Resource& add_resource(pb::Inventory& inventory, const PoolConfig& pool, pb:
     resource.set_placement(pool.placement);
     resource.set_real_device_node(pool.real_device_node);
     resource.set_rdma_cm(pool.rdma_cm);
+    resource.set_preload(pool.preload || kind == pb::UNIT_KIND_BUNDLE);
     resource.mutable_env()->Assign(pool.env.begin(), pool.env.end());
     resource.mutable_mounts()->Assign(pool.mounts.begin(), pool.mounts.end());
     return resource;
@@ -56,7 +58,7 @@ void add_offer(pb::Resource& resource, const Account& account) {
     const Assignment& given = account.device->assignment();
     pb::Offer& offer = *resource.add_offers();
     offer.set_address(account.device->address());
-    offer.set_units(units_of(account.device->capacity(), resource.kind()));
+    offer.set_units(account.device->capacity().units_of(resource.kind()));
     offer.set_numa_node(given.pool->numa_hints ? given.info.numa_node : -1);
     offer.set_node(given.info.node);
     if (!given.present)
@@ -64,6 +66,26 @@ void add_offer(pb::Resource& resource, const Account& account) {
     if (!account.fault.reason().empty()) *offer.mutable_fault() = account.fault;
     for (const UnitKey unit : account.unhealthy) {
         if (kind_of(unit) == resource.kind()) offer.add_unhealthy(index_of(unit));
+    }
+}
+
+// With no NUMA hint, which could only refuse a pod that the plugin before this one admitted.
+void add_bundles(pb::Resource& resource, const PoolConfig& pool, const BundleAccount& bundles) {
+    if (bundles.devices.empty()) return;
+    pb::Offer& offer = *resource.add_offers();
+    offer.set_units(bundles.count);
+    offer.set_numa_node(-1);
+    if (!bundles.fault.reason().empty()) *offer.mutable_fault() = bundles.fault;
+    for (const UnitKey unit : bundles.unhealthy) {
+        offer.add_unhealthy(index_of(unit));
+    }
+    pb::Bundle& content = *resource.mutable_bundle();
+    content.set_td_units(pool.bundle->thread_domains);
+    content.set_var_units(pool.bundle->vars);
+    for (const Account* account : bundles.devices) {
+        pb::Bundle::Device& device = *content.add_devices();
+        device.set_address(account->device->address());
+        device.set_node(account->device->assignment().info.node);
     }
 }
 
@@ -91,7 +113,7 @@ std::vector<Account> draw_up_accounts(const Config& config,
             std::optional<uint32_t> ordinal;
             if (pool->placement == pb::PLACEMENT_PER_DEVICE) ordinal = ordinals[pool]++;
             for (const pb::UnitKind kind : kUnitKinds) {
-                if (units_of(device.capacity(), kind) == 0) continue;
+                if (device.capacity().units_of(kind) == 0) continue;
                 account.resources[kind] = resource_name(config, *pool, kind, ordinal);
             }
         }
@@ -100,15 +122,46 @@ std::vector<Account> draw_up_accounts(const Config& config,
     return accounts;
 }
 
+BundleAccount count_bundles(const PoolConfig& pool, const std::vector<Account>& accounts) {
+    BundleAccount bundles;
+    const auto add = [](UnitSet& to, const UnitSet& units) {
+        const auto more = std::ranges::equal_range(units, pb::UNIT_KIND_BUNDLE, {}, kind_of);
+        to.insert(to.end(), more.begin(), more.end());
+        return !more.empty();
+    };
+    bool has_link = false;
+    for (const Account& account : accounts) {
+        const uint32_t count = account.device->capacity().bundles.count;
+        if (account.device->assignment().pool != &pool || count == 0) continue;
+        bundles.count = count;  // the same on each
+        bundles.devices.push_back(&account);
+        add(bundles.in_use, account.in_use.units);
+        if (add(bundles.unhealthy, account.unhealthy) && !account.fault.reason().empty())
+            bundles.fault = account.fault;
+        has_link = has_link || account.fault.reason() != "port_down";
+    }
+    for (uint32_t index = 0; index < bundles.count && !has_link; ++index) {
+        bundles.unhealthy.push_back(unit_key(pb::UNIT_KIND_BUNDLE, index));
+        bundles.fault = bundles.devices.front()->fault;
+    }
+    bundles.in_use = as_set(std::move(bundles.in_use));
+    bundles.unhealthy = as_set(std::move(bundles.unhealthy));
+    return bundles;
+}
+
 pb::Inventory make_inventory(const Config& config, const std::vector<Account>& accounts) {
     pb::Inventory inventory;
     for (const PoolConfig& pool : config.pools) {
         for (const pb::UnitKind kind : kUnitKinds) {
             if (!offers(pool, kind)) continue;
             pb::Resource* whole_pool = nullptr;
-            if (pool.placement != pb::PLACEMENT_PER_DEVICE) {
+            if (pool.placement != pb::PLACEMENT_PER_DEVICE || kind == pb::UNIT_KIND_BUNDLE) {
                 whole_pool =
                     &add_resource(inventory, pool, kind, resource_name(config, pool, kind, {}));
+            }
+            if (kind == pb::UNIT_KIND_BUNDLE) {
+                add_bundles(*whole_pool, pool, count_bundles(pool, accounts));
+                continue;
             }
             for (const Account& account : accounts) {
                 const std::string& name = account.resources[kind];

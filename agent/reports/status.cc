@@ -37,18 +37,19 @@ void describe_device(pb::DeviceStatus& out, const Account& account) {
     out.set_wanted_vars(device.report().wanted.vars);
 }
 
-void describe_units(pb::UnitStatus& out, const Account& account, pb::UnitKind kind) {
-    const uint32_t units = units_of(account.device->capacity(), kind);
+void describe_units(pb::UnitStatus& out, const Account& account, pb::UnitKind kind,
+                    const UnitSet& in_use, const UnitSet& unhealthy) {
+    const uint32_t units = account.device->capacity().units_of(kind);
     const auto listed = [&](UnitKey unit) {
         return kind_of(unit) == kind && index_of(unit) < units;
     };
     out.set_resource(account.resources[kind]);
     out.set_pool(account.device->assignment().pool->name);
-    out.set_device(account.device->address());
+    out.set_device(kind == pb::UNIT_KIND_BUNDLE ? "all" : account.device->address());
     out.set_units(units);
-    out.set_granted(std::ranges::count_if(account.in_use.units, listed));
-    out.set_unhealthy(std::ranges::count_if(account.unhealthy, [&](UnitKey unit) {
-        return listed(unit) && !std::ranges::binary_search(account.in_use.units, unit);
+    out.set_granted(std::ranges::count_if(in_use, listed));
+    out.set_unhealthy(std::ranges::count_if(unhealthy, [&](UnitKey unit) {
+        return listed(unit) && !std::ranges::binary_search(in_use, unit);
     }));
     out.set_free(units - out.granted() - out.unhealthy());
 }
@@ -67,7 +68,7 @@ void describe_lease(pb::LeaseStatus& out, const Lease& lease, const Device& devi
     out.set_state(std::string(name_of(lease.state)));
     out.set_since_unix_seconds(unix_seconds_of(lease.since));
     // A holder with no connection, such as a forked child after a restart, shows only by its hold.
-    if (lease.state == LeaseState::kOpen)
+    if (lease.state == LeaseState::kOpen && !lease.waits_until)
         out.set_holders(std::max(1U, connections_of(lease.request.grants)));
     out.set_pages_used(lease.audit.used.pages);
     out.set_non_cached_pages_used(lease.audit.non_cached_pages);
@@ -86,12 +87,17 @@ pb::Status describe_node(const Config& config, const std::vector<Account>& accou
     for (const PoolConfig& pool : config.pools) {
         pb::PoolStatus& summary = *status.add_pools();
         summary.set_name(pool.name);
-        for (const pb::UnitKind kind : kUnitKinds) {
+        if (const BundleAccount bundles = count_bundles(pool, accounts); bundles.count > 0) {
+            describe_units(*status.add_units(), *bundles.devices.front(), pb::UNIT_KIND_BUNDLE,
+                           bundles.in_use, bundles.unhealthy);
+        }
+        for (const pb::UnitKind kind : {pb::UNIT_KIND_TD, pb::UNIT_KIND_VAR}) {
             for (const Account& account : accounts) {
                 if (account.device->assignment().pool != &pool) continue;
                 if (kind == pb::UNIT_KIND_TD) summary.set_devices(summary.devices() + 1);
-                if (!account.resources[kind].empty())
-                    describe_units(*status.add_units(), account, kind);
+                if (account.resources[kind].empty()) continue;
+                describe_units(*status.add_units(), account, kind, account.in_use.units,
+                               account.unhealthy);
             }
         }
     }

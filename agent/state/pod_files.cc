@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "agent/state/selinux.h"
 #include "base/host/file_id.h"
 #include "base/host/log.h"
 
@@ -11,8 +12,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array kFiles{"bin/verbshare", "lib/libverbshare.so.1",
-                            "lib/libverbshare-preload.so"};
+constexpr std::array kFiles{"bin/verbshare", "lib/libverbshare.so.1", "lib/libverbshare-preload.so",
+                            "lib/libverbshare-first-stage.so"};
+constexpr std::string_view kPreloadList = "/run/verbshare/lib/libverbshare-first-stage.so\n";
 constexpr size_t kMaxFileSize = 256 << 20;
 // The plugin may write a grant from the last inventory just after this agent has replaced it.
 constexpr std::chrono::minutes kKeepEarlier{1};
@@ -38,6 +40,11 @@ Result<> copy_missing(const Path& directory, const Path& prefix) {
     const Path link = directory / "lib/libverbshare.so";
     if (is_missing(link) && symlink("libverbshare.so.1", link.c_str()) != 0)
         return fail_errno("cannot make ", link);
+    const Path list = directory / "ld.so.preload";
+    rmdir(list.c_str());  // which a runtime makes, if it finds the file missing
+    if (auto made = is_missing(list) ? replace_file(list, kPreloadList, 0444) : Result<>(); !made)
+        return made;
+    label_for_containers(directory);
     return {};
 }
 

@@ -16,6 +16,11 @@ bool is_file_name(std::string_view name) {
            std::ranges::all_of(name, allowed);
 }
 
+Result<> check_node(const auto& device) {
+    if (device.node().empty() || is_file_name(device.node())) return {};
+    return fail(EINVAL, "the node of ", device.address(), " does not look like uverbs0");
+}
+
 Result<> check_resource(const pb::Resource& resource) {
     if (!is_resource_name(resource.name())) {
         return fail(EINVAL, "the name does not look like rdma/mlx5-td");
@@ -33,9 +38,10 @@ Result<> check_resource(const pb::Resource& resource) {
         if (!addresses.insert(offer.address()).second) {
             return fail(EINVAL, offer.address(), " is offered twice");
         }
-        if (!offer.node().empty() && !is_file_name(offer.node())) {
-            return fail(EINVAL, "the node of ", offer.address(), " does not look like uverbs0");
-        }
+        if (auto checked = check_node(offer); !checked) return checked;
+    }
+    for (const pb::Bundle::Device& device : resource.bundle().devices()) {
+        if (auto checked = check_node(device); !checked) return checked;
     }
     return {};
 }
@@ -116,6 +122,14 @@ Result<std::vector<Unit>> parse_listed_units(const Ids& ids, const pb::Resource&
         }
     }
     return units;
+}
+
+bool is_of_earlier_plugin(const pb::Inventory& inventory, std::string_view resource,
+                          const Ids& ids) {
+    const pb::Resource* offered = find_resource(inventory, resource);
+    const auto is_ours = [](const std::string& id) { return static_cast<bool>(parse_unit(id)); };
+    return offered != nullptr && offered->kind() == pb::UNIT_KIND_BUNDLE && !ids.empty() &&
+           std::ranges::none_of(ids, is_ours);
 }
 
 Error no_units() {

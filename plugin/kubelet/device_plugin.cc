@@ -176,13 +176,8 @@ Result<> DevicePlugin::allocate(const std::string& name, const v1beta1::Allocate
     const std::string& version = offered->pod_files();
     const Path pod_files = version.empty() ? Path() : the_.state.pod_files() / version;
     for (const std::vector<Unit>& units : containers) {
-        pb::GrantRecord record;
-        record.set_resource(name);
-        record.set_pool(resource->pool());
+        pb::GrantRecord record = make_record(*resource, units);
         record.set_pod_files(version);
-        for (const Unit& unit : units) {
-            record.add_units(unit_id(unit));
-        }
         const auto grant = the_.writer.write(record);
         if (!grant) return grant.error();
         *response.add_container_responses() =
@@ -204,7 +199,7 @@ void DevicePlugin::note_new_grants() {
         siblings_.note_allocated(record.resource(), units, made);
         std::string devices;
         for (const auto& [address, count] : count_by_device(units)) {
-            devices += (devices.empty() ? "" : ",") + address;
+            devices += (devices.empty() ? "" : ",") + (address.empty() ? "all" : address);
         }
         log::info("granted", {{"resource", record.resource()},
                               {"units", std::to_string(units.size())},
@@ -230,6 +225,7 @@ Result<> DevicePlugin::pre_start(const std::string& resource, const Ids& ids,
                                  Clock::duration time_left) {
     // Early enough that the pod's event has our reason, and not just the kubelet's timeout.
     const auto deadline = Clock::now() + time_left * 5 / 6;
+    if (is_of_earlier_plugin(*inventory(), resource, ids)) return {};
     // These need not be listed either: a grant is honoured after its pool has shrunk.
     const auto units = parse_units(ids);
     if (!units) return units.error();

@@ -11,6 +11,7 @@ namespace {
 
 constexpr const char* kNodeDirectory = "/dev/infiniband/";
 constexpr const char* kStandIn = "/dev/null";
+constexpr const char* kPreloadList = "/etc/ld.so.preload";
 
 void add_mount(v1beta1::ContainerAllocateResponse& edits, std::string host_path,
                std::string container_path, bool read_only) {
@@ -20,10 +21,14 @@ void add_mount(v1beta1::ContainerAllocateResponse& edits, std::string host_path,
     mount.set_read_only(read_only);
 }
 
+// The stand-in is a mount. As a device it would stop a privileged container on CRI-O, and one with
+// a user namespace.
 void add_node(v1beta1::ContainerAllocateResponse& edits, const std::string& name, bool real) {
+    if (name.empty()) return;
+    if (!real) return add_mount(edits, kStandIn, kNodeDirectory + name, true);
     v1beta1::DeviceSpec& node = *edits.add_devices();
     node.set_container_path(kNodeDirectory + name);
-    node.set_host_path(real ? node.container_path() : kStandIn);
+    node.set_host_path(node.container_path());
     node.set_permissions("rw");
 }
 
@@ -32,7 +37,8 @@ std::map<std::string, std::vector<Unit>> units_of(const v1::ContainerResources& 
     for (const v1::ContainerDevices& devices : container.devices()) {
         for (const std::string& id : devices.device_ids()) {
             auto unit = parse_unit(id);
-            if (unit && devices.resource_name().ends_with(kind_name(unit->kind))) {
+            if (unit && (unit->kind == pb::UNIT_KIND_BUNDLE ||
+                         devices.resource_name().ends_with(kind_name(unit->kind)))) {
                 by_resource[devices.resource_name()].push_back(std::move(*unit));
             }
         }
@@ -83,6 +89,11 @@ v1beta1::ContainerAllocateResponse container_edits(const pb::Resource& resource,
     if (!pod_files.empty()) {
         add_mount(edits, pod_files.native() + "/bin", "/run/verbshare/bin", true);
         add_mount(edits, pod_files.native() + "/lib", "/run/verbshare/lib", true);
+        // A pool may mount a list of its own there.
+        if (resource.preload() &&
+            std::ranges::count(resource.mounts(), kPreloadList, &pb::Mount::container_path) == 0) {
+            add_mount(edits, pod_files / "ld.so.preload", kPreloadList, true);
+        }
     }
     for (const pb::Mount& mount : resource.mounts()) {
         add_mount(edits, mount.host_path(), mount.container_path(), mount.read_only());
@@ -93,8 +104,13 @@ v1beta1::ContainerAllocateResponse container_edits(const pb::Resource& resource,
     std::string_view previous;
     for (const Unit& unit : units) {
         if (std::exchange(previous, unit.address) == unit.address) continue;
-        const std::string& node = find_offer(resource, unit.address)->node();
-        if (!node.empty()) add_node(edits, node, resource.real_device_node());
+        add_node(edits, find_offer(resource, unit.address)->node(), resource.real_device_node());
+    }
+    for (const pb::Bundle::Device& device : resource.bundle().devices()) {
+        add_node(edits, device.node(), resource.real_device_node());
+    }
+    for (const std::string& name : resource.cdi_devices()) {
+        edits.add_cdi_devices()->set_name(name);
     }
     if (resource.rdma_cm()) add_node(edits, "rdma_cm", true);
     return edits;

@@ -13,6 +13,7 @@ namespace {
 
 constexpr const char* kLockFile = "verbshare-sim.lock";
 constexpr const char* kShim = "lib/libverbshare-sim.so";
+constexpr const char* kFirstStage = "/run/verbshare/lib/libverbshare-first-stage.so\n";
 constexpr std::array kFolders{"sys", "dev", "lib"};
 
 // The lock file marks a directory as a simulator's, whose contents may be deleted.
@@ -48,6 +49,10 @@ Result<Directory> Directory::claim(const Path& root) {
     if (!shim) return shim.error();
     if (auto copied = replace_file(root / kShim, *shim, 0755); !copied) return copied.error();
     Directory directory(std::filesystem::canonical(root), std::move(*lock));
+    // For pods that have the preload, which must see each call before the shim carries it out.
+    const std::string list = kFirstStage + (directory.root() / kShim).native() + "\n";
+    if (auto made = replace_file(root / "lib/ld.so.preload", list, 0644); !made)
+        return made.error();
     directory.clear();
     return directory;
 }

@@ -1,5 +1,6 @@
 #include "sim/shim/nodes.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -7,6 +8,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
 #include <cstdlib>
 #include <cstring>
 
@@ -39,6 +41,23 @@ template <typename Number>
 const char* parse(const char* text, Number& number) {
     const auto [end, error] = std::from_chars(text, text + strlen(text), number);
     return error == std::errc() ? end : nullptr;
+}
+
+// sshd starts a process with none of its container's variables. The shim's own copy lies in the
+// simulator's directory, and so can find that.
+[[gnu::constructor]] void find_directory() {
+    constexpr std::string_view kOwnPath = "/lib/libverbshare-sim.so";
+    const KeepErrno keep;
+    Dl_info own{};
+    if (getenv(kDirectoryVariable) != nullptr || dladdr(&kDevtmpfsMinor, &own) == 0) return;
+    std::string_view root = own.dli_fname;
+    // Not an installed one in /lib, beside the machine's own /sys.
+    if (!root.ends_with(kOwnPath) || root == kOwnPath) return;
+    root.remove_suffix(kOwnPath.size());
+    struct stat status {};
+    if (!raw_stat(Text<PATH_MAX>(root, "/sys/class").c_str(), status)) return;
+    setenv(kDirectoryVariable, Text<PATH_MAX>(root).c_str(), 1);
+    setenv("SYSFS_PATH", Text<PATH_MAX>(root, "/sys").c_str(), 1);
 }
 
 }  // namespace

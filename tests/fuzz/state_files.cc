@@ -105,7 +105,7 @@ void read_inventory(const std::string& bytes) {
     request.set_var_units(1);
     if (const auto records = plan_run(inventory, request)) {
         require(records->size() == 2 && records->at(0).units_size() == 3 &&
-                    records->at(1).units_size() == 1 && parse_shares(records->at(0).units()),
+                    records->at(1).units_size() == 1 && parse_shares(records->at(0)),
                 "a run gets what it asks for");
     }
 }

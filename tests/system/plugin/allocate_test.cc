@@ -42,9 +42,10 @@ TEST_F(Allocate, WritesAGrantThatAnyUserReadsAndMountsItWithStandIns) {
 
     const Path grant = state().grants() / list_directory(state().grants()).at(0);
     EXPECT_THAT(mounts_of(edits),
-                ElementsAre(grant.native() + " at /run/verbshare/grants/mlx5-td ro"));
-    EXPECT_THAT(nodes_of(edits), ElementsAre("/dev/null at /dev/infiniband/uverbs0 rw",
-                                             "/dev/null at /dev/infiniband/uverbs2 rw"));
+                ElementsAre(grant.native() + " at /run/verbshare/grants/mlx5-td ro",
+                            "/dev/null at /dev/infiniband/uverbs0 ro",
+                            "/dev/null at /dev/infiniband/uverbs2 ro"));
+    EXPECT_THAT(nodes_of(edits), IsEmpty());
     EXPECT_THAT(edits.envs(), IsEmpty());
     EXPECT_EQ(std::filesystem::status(grant).permissions(), perms(0755));
     EXPECT_EQ(std::filesystem::status(grant / kGrantRecordFile).permissions(), perms(0444));

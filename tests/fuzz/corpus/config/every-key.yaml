@@ -13,6 +13,9 @@ pools:
     functionTypes: [pf, vf, sf]
   threadDomains: 64
   vars: auto
+  bundle: {name: hca, count: 63, threadDomains: 8, vars: 1}
+  preload: true
+  memlock: 256Mi
   placement: perDevice
   rdmaCM: true
   deviceNode: real
