@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <sstream>
+#include <utility>
 
 #include "agent/config/field.h"
 
@@ -13,7 +14,6 @@ constexpr size_t kMaxNesting = 16;
 // In bytes of text, with a charge for each value.
 constexpr size_t kMaxExpandedSize = 2 << 20;
 constexpr size_t kChargePerValue = 32;
-constexpr int kMaxDocuments = 16;
 
 using YAML::anchor_t;
 using YAML::Mark;
@@ -33,7 +33,7 @@ class Limits : public YAML::EventHandler {
 
     void OnDocumentStart(const Mark& mark) override {
         // yaml-cpp reports empty documents for ever at some stray characters.
-        if (++documents_ > kMaxDocuments)
+        if (std::exchange(document_start_, mark.pos) == mark.pos)
             refuse_at(mark, "this is not YAML", "look for a stray comma or bracket");
         anchors_.clear();
     }
@@ -84,7 +84,7 @@ class Limits : public YAML::EventHandler {
     std::vector<std::pair<anchor_t, Extent>> open_;
     std::map<anchor_t, Extent> anchors_;
     size_t total_ = 0;
-    int documents_ = 0;
+    int document_start_ = -1;
 };
 
 // First come the causes that a reader cannot see, or takes for right.
@@ -113,7 +113,7 @@ class Limits : public YAML::EventHandler {
 
 }  // namespace
 
-YAML::Node load_document(std::string text) {
+std::vector<YAML::Node> load_documents(std::string text) {
     // YAML allows a bare CR to end lines. To yaml-cpp, a first comment would be the whole file.
     if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
     try {
@@ -124,8 +124,12 @@ YAML::Node load_document(std::string text) {
     } catch (const YAML::ParserException& error) {
         explain_syntax(text, error);
     }
+    return YAML::LoadAll(text);
+}
+
+YAML::Node load_document(std::string text) {
     std::optional<YAML::Node> root;
-    for (const YAML::Node& document : YAML::LoadAll(text)) {
+    for (const YAML::Node& document : load_documents(std::move(text))) {
         if (document.IsNull()) continue;
         if (root) {
             refuse_at(document.Mark(), "a second YAML document starts here",

@@ -51,7 +51,9 @@ struct Field {
     std::vector<Field> items() const;
 };
 
-// The one document of a file, or null. Throws YAML::Exception, whose `msg` is for the user.
+// Both throw YAML::Exception, whose `msg` is for the user.
+std::vector<YAML::Node> load_documents(std::string text);
+// The one document of a file, or null.
 YAML::Node load_document(std::string text);
 
 Error explain_unknown_key(std::string_view key, const Section& section,
