@@ -3,6 +3,7 @@
 #include "agent/config/spelling.h"
 #include "base/host/command_line.h"
 #include "ctl/commands.h"
+#include "ctl/migrate.h"
 #include "ctl/run.h"
 #include "ctl/terminal.h"
 #include "proto/unit.h"
@@ -80,6 +81,8 @@ int run_program(int argc, char** argv) {
     CLI::App* pause = add_report("pause", "Let go of the stock, for driver or firmware work");
     CLI::App* resume = add_report("resume", "Fill the stock again after a pause");
     CLI::App* check = add_report("check-config", "Print a config with its defaults, or its errors");
+    CLI::App* migrate =
+        app.add_subcommand("migrate", "Turn the Mellanox shared plugin's config into chart values");
     CLI::App* run = add_run(app, run_options, state_dir);
     CLI::App* probe = app.add_subcommand("ping", "Succeed if the agent answers");
     for (CLI::App* command : {pause, resume}) {
@@ -87,6 +90,8 @@ int run_program(int argc, char** argv) {
             ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; });
     }
     check->add_option("file", file, "The config file")->required();
+    migrate->add_option("file", file, "Its ConfigMap, JSON or NicClusterPolicy; - reads stdin")
+        ->required();
 
     // The command is kept from CLI11, which would split an argument such as [a,b].
     char** const dashes = std::find(argv + 1, argv + argc, std::string_view("--"));
@@ -103,6 +108,7 @@ int run_program(int argc, char** argv) {
     if (*doctor) return run_doctor(options);
     if (*pause || *resume) return set_paused(options, device, pause->parsed());
     if (*check) return check_config(options, file);
+    if (*migrate) return print_migration(file);
     if (*probe) return ping(options);
     return bad_usage("name a command, such as status or doctor; --help lists them");
 }

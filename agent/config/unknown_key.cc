@@ -11,9 +11,8 @@ constexpr const char* kMellanox = "the Mellanox shared plugin";
 constexpr const char* kSriov = "the SR-IOV plugin";
 // The key, whose it is, and what to do.
 constexpr std::array<std::string_view, 3> kForeignKeys[]{
-    {"configList", kMellanox, "rename it to pools"},
-    {"rdmaHcaMax", kMellanox,
-     "units here are real pages, so remove it, or set threadDomains and vars for each device"},
+    {"configList", kMellanox, "`verbsharectl migrate` turns this file into chart values"},
+    {"rdmaHcaMax", kMellanox, "use bundle.count"},
     {"periodicUpdateInterval", kMellanox, "remove it, since changes are seen as they happen"},
     {"devices", "other device plugins",
      "use selectors.ifNames for interfaces, or selectors.deviceIDs for PCI IDs"},
@@ -21,7 +20,9 @@ constexpr std::array<std::string_view, 3> kForeignKeys[]{
     {"rootDevices", kSriov, "use selectors.pfNames"},
     {"isRdma", kSriov, "remove it, since only RDMA devices are selected"},
     {"config", "the chart's values", "the file holds only what is under it"},
-    {"apiVersion", "a Kubernetes object", "the file holds only the ConfigMap's data"},
+    {"apiVersion", "a Kubernetes object",
+     "the file holds only the ConfigMap's data, and `verbsharectl migrate` converts the Mellanox "
+     "shared plugin's"},
 };
 
 size_t edit_distance(std::string_view from, std::string_view to) {

@@ -67,7 +67,7 @@ TEST(ConfigRefusal, AnUnknownKeyGetsTheNearestRightOne) {
     EXPECT_TRUE(refused("config: {pools: []}", "the chart's values"));
 }
 
-TEST(ConfigRefusal, TheMellanoxPluginsFileIsToldAllThatMustChange) {
+TEST(ConfigRefusal, TheMellanoxPluginsFileIsPointedToMigrate) {
     const Words errors = errors_of(R"({
   "periodicUpdateInterval": 300,
   "configList": [{
@@ -76,11 +76,12 @@ TEST(ConfigRefusal, TheMellanoxPluginsFileIsToldAllThatMustChange) {
     "devices": ["ib0"]
   }]
 })");
-    const Words expected{"remove it", "rename it to pools", "threadDomains", "selectors.ifNames"};
+    const Words expected{"remove it", "verbsharectl migrate", "bundle.count", "selectors.ifNames"};
     ASSERT_EQ(errors.size(), expected.size());
     for (size_t index = 0; index < errors.size(); ++index) {
         EXPECT_NE(errors[index].find(expected[index]), std::string::npos) << errors[index];
     }
+    EXPECT_TRUE(refused("apiVersion: v1", "verbsharectl migrate"));
 }
 
 TEST(ConfigRefusal, AValueThatIsWrongOrAmbiguous) {
