@@ -30,9 +30,10 @@ std::string check_pool(const std::string& text) {
 
 CLI::App* add_run(CLI::App& app, RunOptions& options, std::string& state_dir) {
     CLI::App* run = app.add_subcommand("run", "Run a command with units, without Kubernetes");
-    run->add_option("--td", options.td_units, "TD units; 1 if neither kind is given")
+    run->add_option("--td", options.td_units, "TD units; 1 if nothing else is asked for")
         ->check(check_units);
     run->add_option("--var", options.var_units, "VAR units")->check(check_units);
+    run->add_flag("--bundle", options.bundle, "A bundle: pages on every device of the pool");
     run->add_option("--pool", options.pool, "The pool; by default the first that has room")
         ->check(check_pool);
     run->prefix_command()->fallthrough(false);
@@ -51,9 +52,10 @@ int start_run(const CLI::App& run, const Options& options, RunOptions& run_optio
     if (run_options.command.empty()) {
         return bad_usage("run needs a command after --, as in: run --td 8 -- ./my-test");
     }
-    if (run.count("--td") + run.count("--var") == 0) run_options.td_units = 1;
-    if (run_options.td_units + run_options.var_units == 0) {
-        return bad_usage("run needs at least one unit; raise --td or --var");
+    if (run.count("--td") + run.count("--var") == 0 && !run_options.bundle)
+        run_options.td_units = 1;
+    if (run_options.td_units + run_options.var_units == 0 && !run_options.bundle) {
+        return bad_usage("run needs at least one unit; raise --td or --var, or add --bundle");
     }
     return run_with_grants(options.state, run_options);
 }
