@@ -19,6 +19,7 @@ using config::lower_case;
 using config::shown;
 
 constexpr size_t kMaxListedProblems = 100;
+constexpr size_t kMaxPoolNameLength = 59;  // a bundle's may be longer, since it gets no -var
 constexpr const char* kGiveTheConfig =
     "give its config.json, or the output of `kubectl -n NAMESPACE get configmap rdma-devices -o "
     "yaml`";
@@ -39,6 +40,7 @@ constexpr std::array<OldSelector, 5> kOldSelectors{{
 
 struct OldResource {
     std::string name;
+    std::string pool_name;
     std::string bundle_name;  // with the prefix, unless that is the default
     uint32_t count = 0;
     std::array<std::vector<std::string>, kOldSelectors.size()> selectors;
@@ -90,7 +92,7 @@ void find_configs(const Field& field, std::vector<Field>& found, config::Problem
     const Field spec = field["spec"];
     if (!spec.node.IsMap()) return;
     const Field plugin = spec["rdmaSharedDevicePlugin"];
-    if (!plugin["config"]) return;
+    if (text_of(plugin["config"]).empty()) return;
     found.push_back(plugin["config"]);
     if (plugin["useCdi"].node.as<bool>(false)) {
         note(notes, plugin["useCdi"],
@@ -123,6 +125,8 @@ YAML::Node load_embedded(const Field& field, std::string_view file) {
     }
     const bool block = first_line.find('|') != std::string::npos;
     std::string json = field.node.Scalar();
+    // `kubectl create configmap --from-file` keeps a byte order mark.
+    if (json.starts_with("\xef\xbb\xbf")) json.erase(0, 3);
     std::ranges::replace_if(
         json, [&](char c) { return c == '\t' || c == '\r' || (c == '\n' && !block); }, ' ');
     return config::load_document(std::string(line + (block ? 1 : 0), '\n') + json + "\n");
@@ -184,9 +188,15 @@ bool read_selectors(const Field& item, OldResource& resource, config::Problems& 
 std::optional<OldResource> read_resource(const Field& item, config::Problems& notes) {
     note_unknown_keys(notes, item,
                       {"resourceName", "resourcePrefix", "rdmaHcaMax", "devices", "selectors"});
-    OldResource resource{.name = text_of(member(item, "resourceName"))};
-    if (resource.name.empty())
+    const Field name = member(item, "resourceName");
+    OldResource resource{.name = text_of(name)};
+    resource.pool_name = resource.name.substr(0, kMaxPoolNameLength);
+    if (resource.name.empty()) {
         item.refuse("has no resourceName", "add the name that pods ask for, without its prefix");
+    } else if (auto valid = config::parse_pool_name(resource.pool_name, pb::PLACEMENT_PACK);
+               !valid) {
+        name.refuse(valid.error());
+    }
     const std::string prefix = text_of(member(item, "resourcePrefix"));
     resource.bundle_name = (prefix.empty() || prefix == "rdma" ? "" : prefix + "/") + resource.name;
 
@@ -197,9 +207,9 @@ std::optional<OldResource> read_resource(const Field& item, config::Problems& no
     resource.count = std::min<uint64_t>(count.value_or(0), UINT32_MAX);
 
     const bool selects = read_selectors(item, resource, notes);
-    const auto name = config::parse_bundle_name(resource.bundle_name);
-    if (name && resource.count > 0 && selects) return resource;
-    const std::string_view reason = !name     ? name.error().cause()
+    const auto legal = config::parse_bundle_name(resource.bundle_name);
+    if (legal && resource.count > 0 && selects) return resource;
+    const std::string_view reason = !legal    ? legal.error().message.view()
                                     : selects ? "its rdmaHcaMax is 0 or missing"
                                               : "it selects no mlx5 device";
     note(notes, item, fmt::format("{} is left out, since {}", shown(resource.name), reason));
@@ -271,8 +281,7 @@ void write_config(YAML::Emitter& out, const std::vector<OldResource>& resources)
     using namespace YAML;
     out << BeginMap << "pools" << BeginSeq;
     for (const OldResource& resource : resources) {
-        // A pool's name leaves room for -var.
-        out << BeginMap << "resourceName" << DoubleQuoted << resource.name.substr(0, 59);
+        out << BeginMap << "resourceName" << DoubleQuoted << resource.pool_name;
         out << "selectors" << BeginMap;
         for (size_t index = 0; index < kOldSelectors.size(); ++index) {
             if (resource.selectors[index].empty()) continue;
@@ -314,6 +323,7 @@ std::vector<OldResource> read_old_file(std::string_view text, config::Problems& 
         if (is_same_text(first, other)) continue;
         other.refuse(fmt::format("a second config, after that on line {}", first.line),
                      "migrate each by itself, and install each on its own nodes");
+        return {};
     }
     return read_resources(top(first.node.IsScalar() ? load_embedded(first, text) : first.node),
                           notes);

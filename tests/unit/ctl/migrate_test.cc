@@ -124,6 +124,7 @@ TEST(Migrate, EveryFormOfTheFileGivesTheSameValues) {
     for (const std::string& text :
          {std::string(kOldJson), replaced(kOldJson, "  ", "\t"), config_map(kOldJson) + stale,
           config_map(replaced(kOldJson, "  ", "\t")), object, policy(kOldJson),
+          "data: {a: " + as_string("\\uFEFF" + replaced(kOldJson, "\n", "\\r\n")) + "}",
           R"({"kind": "List", "items": [{"data": {"a": "b"}}, )" + object + "]}",
           others + config_map(kOldJson) + "---\n" + policy(kOldJson) + "---\n"}) {
         const std::string crlf = replaced(text, "\n", "\r\n");
@@ -196,6 +197,8 @@ TEST(Migrate, BadInputGetsOneErrorWithTheFilesLineAndNoValues) {
              {"\ndata: {a: " + as_string(changed("1000", "[1]")) + "}", "rdmaHcaMax (line 2)"},
              {changed("1000", "1, \"RdmaHcaMax\": 2"), "repeats the key on line 4"},
              {changed("resourceName", "name"), "(line 2): has no resourceName"},
+             {changed("fabric", "rdma/fabric"),
+              "resourceName (line 3): \"rdma/fabric\" has a slash"},
              {changed("devices", "ifNames"), "neither selectors nor devices"},
              {changed("1000", R"(1, "selectors": {"vendors": ["15b3"]})"), "has both"},
              {config_map(kOldJson) + "---\n" + policy(changed("ib1", "ib2")), "a second config"},
