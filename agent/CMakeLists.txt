@@ -3,6 +3,7 @@ add_subdirectory(discovery)
 
 add_library(verbshare_agent STATIC
     reconciler.cc worker.cc
+    cdi/memlock_hook.cc cdi/spec.cc
     devices/device.cc devices/device_set.cc devices/device_worker.cc devices/health.cc
     devices/port_states.cc
     grants/grant.cc grants/grant_store.cc grants/holds.cc grants/locked_ranges.cc grants/run_plan.cc
@@ -15,10 +16,13 @@ add_library(verbshare_agent STATIC
     server/listener.cc
     state/pod_files.cc state/selinux.cc state/set_aside.cc state/state_lock.cc)
 target_link_libraries(verbshare_agent PUBLIC
-    verbshare_config verbshare_discovery verbshare_proto verbshare_uverbs verbshare_wire)
+    verbshare_config verbshare_discovery verbshare_proto verbshare_uverbs verbshare_wire
+    PRIVATE yaml-cpp)
 set_source_files_properties(state/pod_files.cc PROPERTIES
     COMPILE_DEFINITIONS VERBSHARE_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
 
 add_executable(verbshare-agent main.cc)
 target_link_libraries(verbshare-agent PRIVATE verbshare_agent)
 verbshare_stays_resident(verbshare-agent)
+
+add_subdirectory(hook)

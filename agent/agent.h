@@ -1,5 +1,6 @@
 #pragma once
 
+#include "agent/cdi/memlock_hook.h"
 #include "agent/grants/runs.h"
 #include "agent/reconciler.h"
 #include "agent/server/control_calls.h"
@@ -16,6 +17,7 @@ struct Agent {
     const StateDir state;
     StateLock lock;
     PodFiles pod_files;
+    MemlockHook memlock_hook;
     GrantStore grants;
     Inotify node_changes;
     Device::Surroundings around;

@@ -17,6 +17,8 @@ struct Options {
     std::string state_dir = kDefaultStateDir;
     std::string sysfs = "/sys";
     std::string device_dir = "/dev/infiniband";
+    std::string cdi_dir;
+    std::string hook_dir;
     log::Options log;
 };
 
@@ -28,6 +30,16 @@ void complain(const char* message) {
 Path absolute_directory(const std::string& given) {
     std::error_code ignored;
     return (std::filesystem::absolute(given, ignored) / "").lexically_normal().parent_path();
+}
+
+MemlockHook::Paths hook_paths(const Options& options, const StateDir& state) {
+    const auto if_given = [](const std::string& path) {
+        return path.empty() ? Path() : absolute_directory(path);
+    };
+    return {.source = install_prefix() / "bin" / MemlockHook::kProgram,
+            .state_dir = state.root,
+            .hook_dir = if_given(options.hook_dir),
+            .cdi_dir = if_given(options.cdi_dir)};
 }
 
 // A context keeps the capabilities of the thread that made it, and its holder gets to use them:
@@ -66,6 +78,7 @@ Error serve(const Options& options, Config config) {
     if (!lock) return lock.error();
     adjust_limits();
     PodFiles pod_files(state, install_prefix());
+    MemlockHook memlock_hook(config, hook_paths(options, state));
     if (auto dropped = drop_capabilities(); !dropped) return dropped.error();
 
     auto loop = EventLoop::create();
@@ -82,6 +95,7 @@ Error serve(const Options& options, Config config) {
                 state,
                 std::move(*lock),
                 std::move(pod_files),
+                std::move(memlock_hook),
                 GrantStore(state, std::move(*grant_changes)),
                 std::move(*node_changes),
                 {**loop, options.sysfs, absolute_directory(options.device_dir)}};
@@ -109,6 +123,10 @@ int main(int argc, char** argv) {
         ->capture_default_str();
     app.add_option("--device-dir", options.device_dir, "Where the uverbs nodes are")
         ->capture_default_str();
+    app.add_option("--cdi-dir", options.cdi_dir,
+                   "For a pool's memlock: where the container runtime reads CDI specs");
+    app.add_option("--hook-dir", options.hook_dir,
+                   "For a pool's memlock: where to keep the hook, at the same path as on the host");
     add_log_options(app, options.log);
     if (const auto status = parse_command_line(app, argc, argv)) return *status;
     log::configure(options.log);

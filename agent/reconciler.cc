@@ -114,6 +114,7 @@ Result<> Reconciler::mend_directory() {
 
 Result<> Reconciler::mend(const Grants& grants) {
     if (!outcome_) return outcome_;
+    the_.memlock_hook.mend();
     Result<> first_failure = the_.pod_files.mend(grants);
     for (const GrantPtr& grant : grants) {
         Result<> mended = the_.grants.mend(grant);
@@ -132,6 +133,7 @@ void Reconciler::publish(const std::vector<Account>& accounts) {
     }
     pb::Inventory inventory = make_inventory(the_.config, accounts);
     inventory.set_pod_files(the_.pod_files.current());
+    the_.memlock_hook.offer(inventory);
     the_.devices.save_pauses(inventory);
     log_offer_changes(inventory_, accounts);
 

@@ -223,20 +223,70 @@ void check_kubelet(Findings findings, const pb::Status& status, bool in_cluster)
     findings.otherwise(count_of(status.registered_size(), "resource") + " registered");
 }
 
-// In a cluster, the agent's limit is the one that its runtime gives to every container.
-void check_memlock(Findings findings, int64_t bytes, bool serves_pods) {
-    if (bytes >= 0) {
-        const std::string size = bytes >= 1 << 20 ? fmt::format("{} MiB", bytes >> 20)
-                                                  : fmt::format("{} KiB", bytes >> 10);
-        const std::string message = size + "; queues and registered memory count against it";
-        const std::string fix =
-            serves_pods
-                ? "LimitMEMLOCK=infinity in containerd's unit"
-                : "`ulimit -l unlimited` before a program, or LimitMEMLOCK=infinity in its unit";
-        serves_pods&& bytes < kLeastMemlock ? findings.fail(message, fix)
-                                            : findings.warn(message, fix);
+// A negative limit is none.
+std::string format_limit(int64_t bytes) {
+    if (bytes < 0) return "unlimited";
+    return bytes >= 1 << 20 ? fmt::format("{} MiB", bytes >> 20)
+                            : fmt::format("{} KiB", bytes >> 10);
+}
+
+// For a pool that asks for more than containers inherit. `harm` is the result if they get no more.
+void check_pool_memlock(Findings& findings, const pb::Status& status, const pb::PoolStatus& pool,
+                        const char* harm) {
+    const int64_t bytes = pool.memlock_bytes();
+    const std::string subject = pool.name() + ": " + format_limit(bytes);
+    if (pool.memlock_raised() && bytes >= 0 && bytes < kLeastMemlock) {
+        findings.warn(subject + " is too little for most programs", "raise the pool's memlock");
+    } else if (pool.memlock_raised()) {
+        findings.add("ok", subject + ", which the hook has given to a container", "");
+    } else if (status.has_memlock_hook()) {
+        findings.add(harm, subject + " is not in effect: " + status.memlock_hook().cause(),
+                     status.memlock_hook().fix());
+    } else {
+        findings.warn(subject + " if the runtime has CDI, which no container has shown yet",
+                      "run this again once a new pod of the pool has used its device");
     }
-    findings.otherwise("unlimited");
+}
+
+// In a cluster, the agent's limit is the one that its runtime gives to every container.
+void check_memlock(Findings findings, const pb::Status& status, bool serves_pods) {
+    const int64_t inherited = status.memlock_bytes();
+    if (inherited < 0) return findings.otherwise("unlimited");
+    const std::string message =
+        format_limit(inherited) + "; queues and registered memory count against it";
+    if (!serves_pods) {
+        return findings.warn(
+            message,
+            "`ulimit -l unlimited` before a program, or LimitMEMLOCK=infinity in its unit");
+    }
+    const char* harm = inherited < kLeastMemlock ? "fail" : "warn";
+    std::vector<std::string> plain_pools;
+    bool any_asks = false;
+    for (const pb::PoolStatus& pool : status.pools()) {
+        if (pool.memlock_bytes() < 0 || pool.memlock_bytes() > inherited) {
+            any_asks = true;
+            if (pool.devices() > 0) check_pool_memlock(findings, status, pool, harm);
+        } else if (pool.devices() > 0) {
+            plain_pools.push_back(pool.name());
+        }
+    }
+    if (any_asks && plain_pools.empty()) return;
+    findings.add(harm, any_asks ? join(plain_pools, ", ") + ": " + message : message,
+                 "`memlock: unlimited` in the pool's config, or LimitMEMLOCK=infinity in "
+                 "containerd's unit");
+}
+
+// The agent labels its files. The rest is the node's policy, which it does not read.
+void check_selinux(Findings findings, const pb::Status& status) {
+    if (!status.selinux_enforcing()) return;
+    findings.warn("SELinux is enforcing: a pod can use its lease only with container_use_devices",
+                  "run `setsebool -P container_use_devices on` on the node");
+    findings.warn("a pod can connect to the agent only if that runs as spc_t",
+                  "keep the agent's container privileged, with no seLinuxOptions");
+    if (status.registered().empty()) {
+        findings.warn("a confined plugin cannot reach the kubelet or the state directory",
+                      "set seLinuxOptions: {type: spc_t} in the chart's plugin.securityContext");
+    }
 }
 
 }  // namespace
@@ -259,8 +309,9 @@ report::Doctor diagnose(const Result<pb::Status>& answer, const Circumstances& c
     check_stock({doctor, "stock"}, status);
     check_leases({doctor, "leases"}, status, circumstances.now);
     check_kubelet({doctor, "kubelet"}, status, circumstances.in_cluster);
-    check_memlock({doctor, "memlock"}, status.memlock_bytes(),
+    check_memlock({doctor, "memlock"}, status,
                   circumstances.in_cluster || status.plugin_connected());
+    check_selinux({doctor, "selinux"}, status);
     return doctor;
 }
 

@@ -66,6 +66,9 @@ pb::Reply ControlCalls::status() const {
     status.set_ready(the_.reconciler.ready());
     status.set_exclusive_netns(the_.devices.exclusive_netns());
     status.set_memlock_bytes(memlock_bytes());
+    the_.memlock_hook.describe(status, the_.grants.all());
+    const auto selinux = read_file(the_.around.sysfs / "fs/selinux/enforce", 16);
+    status.set_selinux_enforcing(selinux && selinux->starts_with('1'));
     *status.mutable_opens() = the_.leases.statistics();
     if (const auto plugin = plugin_.lock()) {
         status.set_plugin_connected(true);

@@ -108,8 +108,9 @@ TEST(CtlDoctor, ALowMemlockFailsWhereContainersInheritIt) {
     ASSERT_EQ(prlimit(node.agent().pid(), RLIMIT_MEMLOCK, &low, nullptr), 0);
     EXPECT_THAT(ctl(node, {"doctor"}), exits(0, "warn  memlock   64 KiB"));
     const ControlClient plugin = connect_as_plugin(node, {"rdma/p-td", "rdma/p-var"});
-    EXPECT_THAT(ctl(node, {"doctor"}), testing::AllOf(exits(1, "FAIL  memlock   64 KiB"),
-                                                      exits(1, "fix: LimitMEMLOCK=infinity")));
+    EXPECT_THAT(ctl(node, {"doctor"}),
+                testing::AllOf(exits(1, "FAIL  memlock   64 KiB"),
+                               exits(1, "fix: `memlock: unlimited` in the pool")));
 }
 
 }  // namespace
