@@ -43,6 +43,64 @@ TEST(UnbackedUnits, LeaveJustWhatTheStockCanServe) {
     }
 }
 
+TEST(UnbackedUnits, LeaveNoBundleThatTheStockCannotServe) {
+    std::mt19937 random(seed());
+    const auto up_to = [&](uint32_t most) -> uint32_t { return random() % (most + 1); };
+    for (int round = 0; round < rounds(2000, 200000); ++round) {
+        const bool blueflame = up_to(4) > 0;
+        Capacity capacity{.td_units = blueflame ? up_to(6) : 0,
+                          .var_units = up_to(3),
+                          .bundles = {up_to(5), up_to(6), up_to(2)}};
+        const auto needs = [&](uint32_t tds, uint32_t vars, uint32_t bundles) {
+            return Amount{2 * tds + (blueflame ? 2 : 1) * vars +
+                              bundles * (capacity.bundles.pages_of_one(blueflame) + 1),
+                          vars + bundles * capacity.bundles.var_units};
+        };
+        const Amount all = needs(capacity.td_units, capacity.var_units, capacity.bundles.count);
+        const Amount held = all.beyond({up_to(all.pages), up_to(1) * up_to(all.vars)});
+        const uint32_t shared = capacity.td_units + capacity.var_units + capacity.bundles.count;
+        const UnitSet unbacked = unbacked_units(
+            capacity, blueflame, {.held = held, .wanted = all, .wanted_shared_pages = shared}, {});
+        const auto left = [&](pb::UnitKind kind) {
+            return capacity.units_of(kind) - count_of(unbacked, kind);
+        };
+        const uint32_t bundles = left(pb::UNIT_KIND_BUNDLE);
+        ASSERT_EQ(needs(left(pb::UNIT_KIND_TD), left(pb::UNIT_KIND_VAR), bundles).beyond(held),
+                  Amount{})
+            << round;
+        if (bundles == capacity.bundles.count || capacity.td_units + capacity.var_units > 0)
+            continue;
+        ASSERT_NE(needs(0, 0, bundles + 1).beyond(held), Amount{}) << round;
+    }
+}
+
+TEST(BundleShares, AreTheSamePartsOnEachDeviceAndApartForEachBundle) {
+    pb::GrantRecord record;
+    record.add_units("bundle-16383");
+    record.add_units("bundle-0");
+    pb::Bundle& bundle = *record.mutable_bundle();
+    bundle.set_td_units(kMaxUnitsPerDevice - 1);
+    bundle.set_var_units(1);
+    bundle.add_devices()->set_address("a");
+    bundle.add_devices()->set_address("b");
+    const std::vector<Share> shares = must(parse_shares(record));
+    ASSERT_EQ(shares.size(), 2U);
+    EXPECT_EQ(shares[1].units, as_set(shares[0].units));
+    EXPECT_EQ(count_of(shares[1].units, pb::UNIT_KIND_TD), 2 * (kMaxUnitsPerDevice - 1));
+    EXPECT_EQ(count_of(shares[1].units, pb::UNIT_KIND_VAR), 2U);
+    EXPECT_EQ(std::ranges::count_if(shares[1].units, std::not_fn(is_part)), 2);
+
+    const auto refusal = [&](const auto& change) {
+        pb::GrantRecord changed = record;
+        change(changed, *changed.mutable_bundle());
+        return message_of(parse_shares(changed));
+    };
+    EXPECT_THAT(refusal([](auto& it, auto&) { it.add_units("a-td-0"); }), HasSubstr("both"));
+    EXPECT_THAT(refusal([](auto&, auto& it) { it.set_var_units(~0U); }), HasSubstr("too large"));
+    EXPECT_THAT(refusal([](auto&, auto& it) { it.add_devices()->set_address("b"); }),
+                HasSubstr("in order"));
+}
+
 class RunPlan : public testing::Test {
 protected:
     pb::Offer& offer(const std::string& pool, pb::UnitKind kind, const std::string& address,

@@ -320,6 +320,26 @@ TEST_F(LeaseBookTest, HonoursAGrantBeyondAPoolThatShrank) {
     EXPECT_EQ(stocked(), (Amount{4, 0}));
 }
 
+TEST_F(LeaseBookTest, WithThePreloadALeaseWaitsOnlyForItsOwnContainersNextProcess) {
+    tds_->preload = true;
+    const auto open_and_end = [this] { return must(open({tds_})).lease.id; };
+    const uint64_t first = open_and_end();
+    EXPECT_EQ(open_and_end(), first);
+
+    must(prepare({tds_}));  // the container restarts
+    const uint64_t second = open_and_end();
+    EXPECT_NE(second, first);
+
+    std::optional held = must(open({tds_}));
+    must(held->context().destroy(Object::kPd, held->table().header().pd_handle));
+    const uint64_t broken = held->lease.id;
+    held.reset();
+    EXPECT_NE(open_and_end(), broken);
+
+    tds_->idle = true;
+    expect_at_rest();
+}
+
 TEST_F(LeaseBookTest, AuditsWhatAHolderAddsAndDestroys) {
     nic_.neighbour_leaves();
     std::optional held = must(open({tds_, var_}));

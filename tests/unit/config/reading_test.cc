@@ -26,6 +26,9 @@ pools:
     functionTypes: [vf, sf]
   threadDomains: 64
   vars: 0
+  bundle: {name: hca, count: 63, threadDomains: 8, vars: 1}
+  preload: true
+  memlock: 256Mi
   placement: perDevice
   rdmaCM: true
   deviceNode: real

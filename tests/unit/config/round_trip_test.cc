@@ -75,6 +75,13 @@ private:
                         .real_device_node = coin(),
                         .require_port_active = coin(),
                         .numa_hints = coin()};
+        pool.preload = coin();
+        if (coin())
+            pool.memlock = coin() ? kUnlimitedMemlock : (below(5000) + 1024ULL) << (10 + below(24));
+        if (coin()) {
+            pool.bundle = {fmt::format("{}{}", pick({"hca_", "a.io/0x", "1e"}), index), units(),
+                           below(100), below(3)};
+        }
         for (const std::string& name : some({"Z", "y", "_"})) {
             pool.env.emplace_back().set_name(fmt::format("{}{}", name, index));
             pool.env.back().set_value(text());
@@ -107,10 +114,14 @@ auto fields_of(const PoolConfig& pool) {
     for (const pb::Mount& mount : pool.mounts) {
         rest.push_back(mount.ShortDebugString());
     }
-    return std::tuple(pool.name, is.vendors, is.device_ids, is.drivers, is.if_names, is.link_types,
-                      is.pci_addresses, is.function_types, pool.thread_domains, pool.vars,
-                      pool.placement, pool.rdma_cm, pool.real_device_node, pool.require_port_active,
-                      pool.numa_hints, rest);
+    if (const auto& bundle = pool.bundle) {
+        rest.push_back(fmt::format("{} {} {} {}", bundle->name, bundle->count.value_or(~0U),
+                                   bundle->thread_domains, bundle->vars));
+    }
+    return std::tuple(pool.preload, pool.memlock, pool.name, is.vendors, is.device_ids, is.drivers,
+                      is.if_names, is.link_types, is.pci_addresses, is.function_types,
+                      pool.thread_domains, pool.vars, pool.placement, pool.rdma_cm,
+                      pool.real_device_node, pool.require_port_active, pool.numa_hints, rest);
 }
 
 TEST(ConfigProperty, AnyConfigThatIsFormattedReadsBackTheSame) {

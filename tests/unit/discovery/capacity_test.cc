@@ -136,6 +136,55 @@ TEST(CapacityProperty, APlanFitsItsBudgetWastesNothingAndExplainsEachShortfall) 
     }
 }
 
+TEST(Capacity, BundlesShareAutosHalfAndASmallDeviceOffersOne) {
+    const auto with_bundle = [](const DeviceLimits& limits, PoolConfig pool) {
+        pool.bundle = BundleConfig();
+        const Capacity got = plan_capacity(limits, pool, kMaxUnitsPerDevice);
+        return Units{got.bundles.count, got.td_units, got.var_units};
+    };
+    EXPECT_EQ(with_bundle(device(32768, 1), {}), (Units{120, 1024, 1}));
+    EXPECT_EQ(with_bundle(device(32768, 1), {.thread_domains = 0, .vars = 0}), (Units{240, 0, 0}));
+    EXPECT_EQ(with_bundle(device(1024, 64), {}), (Units{2, 12, 12}));
+    EXPECT_EQ(with_bundle(device(256, 0), {}), (Units{1, 7, 0}));
+    EXPECT_EQ(with_bundle(device(64, 0), {})[0], 0U);
+}
+
+TEST(CapacityProperty, BundlesKeepTheirSizeFitTheDeviceAndTakeNothingFromANumberOfUnits) {
+    std::mt19937 random(test::seed());
+    const auto up_to_bits = [&](int bits) {
+        return static_cast<uint32_t>(random() % (uint64_t{1} << (random() % (bits + 1))));
+    };
+    const auto request = [&] { return random() % 2 == 0 ? kAuto : up_to_bits(12); };
+    for (int round = 0; round < test::rounds(20000, 2000000); ++round) {
+        SCOPED_TRACE(round);
+        DeviceLimits limits = device(up_to_bits(17), up_to_bits(8));
+        limits.blueflame = random() % 8 != 0;
+        PoolConfig pool{.thread_domains = request(), .vars = request()};
+        const Capacity before = plan_capacity(limits, pool, kMaxUnitsPerDevice);
+        const BundleConfig asked{"b", request(), up_to_bits(7), up_to_bits(2)};
+        pool.bundle = asked;
+        const Capacity got = plan_capacity(limits, pool, kMaxUnitsPerDevice);
+
+        const uint32_t count = got.bundles.count;
+        ASSERT_EQ(got.bundles, (Bundles{count, asked.thread_domains, asked.vars}));
+        ASSERT_TRUE(!pool.thread_domains || got.td_units == before.td_units);
+        ASSERT_TRUE(!pool.vars || got.var_units == before.var_units);
+        const uint32_t price = asked.thread_domains + (limits.blueflame ? asked.vars : 0) + 1;
+        const uint32_t taken = count * price + got.td_units + got.shared_pages +
+                               (limits.blueflame ? got.var_units : 0);
+        const uint32_t pages = usable_pages(limits);
+        const uint32_t vars = count * asked.vars + got.var_units;
+        ASSERT_LE(taken, pages);
+        ASSERT_LE(count * price, pages - pages / 8);
+        ASSERT_LE(vars, var_pages(limits));
+        ASSERT_LE(count, asked.count.value_or(count));
+        if (count >= asked.count.value_or(1)) continue;
+        ASSERT_NE(got.notes.at(0).cause().find("bundles"), std::string_view::npos);
+        ASSERT_TRUE(taken + price > pages - pages / 8 || vars + asked.vars > var_pages(limits) ||
+                    count == kMaxUnitsPerDevice);
+    }
+}
+
 TEST(Capacity, NoPoolMakesAListThatTheKubeletWouldDrop) {
     // Each field of the kubelet's Device message has a tag and a length of one byte.
     const size_t id = unit_id("ffffffff:ff:1f.7-sf4294967295", pb::UNIT_KIND_VAR, 16383).size();
