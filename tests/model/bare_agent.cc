@@ -26,8 +26,11 @@ void BareAgent::Books::open_stock() {
     if (!context) return;
     stock = *context;
     book.open_stock(std::move(*context), device.nic.limits());
-    book.reserve(
-        {device.capacity.td_units, device.capacity.var_units, device.capacity.shared_pages});
+    book.reserve({device.capacity.td_units,
+                  device.capacity.var_units,
+                  device.capacity.shared_pages,
+                  {},
+                  device.capacity.bundles});
 }
 
 Result<> BareAgent::prestart(const std::vector<std::string>& names) {

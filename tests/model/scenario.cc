@@ -139,6 +139,7 @@ Scenario::Outcome Scenario::start_agent() {
 
 Scenario::Outcome Scenario::reset_device() {
     const std::string address = must(parse_unit(dice_.pick(all_units_))).address;
+    if (address.empty()) return {};  // a bundle's
     note(address);
     world_.reset(address);
     for (auto& [id, holder] : holders_) {
@@ -192,7 +193,7 @@ void Scenario::finish() {
     for (const std::string& id : all_units_) {
         const Unit unit = must(parse_unit(id));
         by_kind[unit.kind].push_back(id);
-        ++last.quota[unit.address][unit.kind];
+        add_quota(last, unit);
     }
     for (const auto& [kind, units] : by_kind) {
         last.allocations.push_back({units, world_.allocate(units)});

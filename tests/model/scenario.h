@@ -56,6 +56,7 @@ private:
     Outcome reset_device();
     Outcome take_own_step();
 
+    void add_quota(Container& container, const Unit& unit);
     bool allocate(Pod& pod, Tenant& container, pb::UnitKind kind, std::set<std::string>& reusable);
     Units linked_to(const Pod& pod, const Units& units);
     bool must_serve(const Pod& pod, const Tenant& container);

@@ -22,6 +22,17 @@ bool share_a_unit(const std::set<std::string>& a, const std::set<std::string>& b
 
 }  // namespace
 
+void Scenario::add_quota(Container& container, const Unit& unit) {
+    if (unit.kind != pb::UNIT_KIND_BUNDLE) {
+        ++container.quota[unit.address][unit.kind];
+        return;
+    }
+    const pb::Bundle bundle = world_.bundle();
+    for (const pb::Bundle::Device& device : bundle.devices()) {
+        container.quota[device.address()][pb::UNIT_KIND_TD] += bundle.td_units();
+    }
+}
+
 // As the kubelet does, it gives an init container's units to the later containers first.
 bool Scenario::allocate(Pod& pod, Tenant& container, pb::UnitKind kind,
                         std::set<std::string>& reusable) {
@@ -44,7 +55,7 @@ bool Scenario::allocate(Pod& pod, Tenant& container, pb::UnitKind kind,
         free_.erase(id);
         pod.units.insert(id);
         container.units.insert(id);
-        ++container.quota[must(parse_unit(id)).address][kind];
+        add_quota(container, must(parse_unit(id)));
         reusable.erase(id);
         if (container.is_init) reusable.insert(id);
     }
@@ -65,6 +76,8 @@ Scenario::Outcome Scenario::admit_pod() {
         container.id = ++last_id_;
         container.is_init = pod.containers.size() <= inits;
         std::array kinds{pb::UNIT_KIND_TD, pb::UNIT_KIND_VAR};
+        if (world_.bundle().devices_size() > 0 && dice_.percent(25))
+            dice_.pick(kinds) = pb::UNIT_KIND_BUNDLE;
         if (dice_.percent(30)) std::swap(kinds[0], kinds[1]);
         for (const pb::UnitKind kind : kinds) {
             if (container.units.empty() || dice_.percent(40))

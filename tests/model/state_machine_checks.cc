@@ -12,7 +12,7 @@ using uverbs::Object;
 uint32_t reserved_pages(const FakeDevice& device) {
     const Capacity& capacity = device.capacity;
     return capacity.td_units + (device.nic.limits().blueflame ? capacity.var_units : 0) +
-           capacity.shared_pages;
+           capacity.shared_pages + capacity.bundles.count * (capacity.bundles.td_units + 1);
 }
 
 // The system pages in which the neighbour has no VAR.
@@ -131,8 +131,11 @@ void StateMachineWorld::check_pages(const std::string& address) {
     const auto in_state = [&](LeaseState state) -> size_t {
         return std::ranges::count(report.leases, state, &Lease::state);
     };
-    insist(in_state(LeaseState::kOpen) == held.size() &&
-               device.nic.contexts().size() == 1 + held.size() + in_state(LeaseState::kReady),
+    const size_t open = held.size() + std::ranges::count_if(report.leases, [](const Lease& lease) {
+                            return lease.waits_until.has_value();
+                        });
+    insist(in_state(LeaseState::kOpen) == open &&
+               device.nic.contexts().size() == 1 + open + in_state(LeaseState::kReady),
            "the leases on ", address, " are not those of its holders");
 }
 

@@ -12,6 +12,9 @@ using namespace std::chrono_literals;
 
 struct Sigkill {};
 
+constexpr Bundles kBundles{.count = 2, .td_units = 2};
+constexpr uint32_t kBundlePages = 6;
+
 }  // namespace
 
 StateMachineWorld::StateMachineWorld(unsigned seed) : luck_(~seed) {
@@ -19,11 +22,11 @@ StateMachineWorld::StateMachineWorld(unsigned seed) : luck_(~seed) {
     for (const std::string address : {"a", "b"}) {
         // The first device is an ordinary one. The second has one VAR, or 64 KiB pages with several
         // VARs in each, or no BlueFlame.
-        DeviceLimits limits = fake_limits(24 + luck_.below(8), 3);
+        DeviceLimits limits = fake_limits(24 + kBundlePages + luck_.below(8), 3);
         Capacity capacity{.td_units = 8, .var_units = 2};
         if (address == "b" && seed % 3 == 0) limits.var_count = capacity.var_units = 1;
         if (address == "b" && seed % 3 == 1) {
-            limits = fake_limits(24, 40, 65536);
+            limits = fake_limits(24 + kBundlePages, 40, 65536);
             limits.var_offset = 12288;
         }
         if (address == "b" && seed % 3 == 2) {
@@ -31,6 +34,7 @@ StateMachineWorld::StateMachineWorld(unsigned seed) : luck_(~seed) {
             capacity = {.var_units = 3};
         }
         capacity.shared_pages = capacity.td_units + capacity.var_units;
+        capacity.bundles = kBundles;
         devices_.try_emplace(address, limits, capacity).first->second.nic.faults() = {
             [this, address](std::string_view call) { return refuse(address, call); },
             [this, address] { return troubles_[address].thief && luck_.percent(25); }};
@@ -77,11 +81,28 @@ Units StateMachineWorld::units() {
             units.push_back(unit_id(address, pb::UNIT_KIND_VAR, index));
         }
     }
+    for (uint32_t index = 0; index < kBundles.count; ++index) {
+        units.push_back(unit_id("", pb::UNIT_KIND_BUNDLE, index));
+    }
     return units;
 }
 
+pb::Bundle StateMachineWorld::bundle() {
+    pb::Bundle bundle;
+    bundle.set_td_units(kBundles.td_units);
+    for (const auto& [address, device] : devices_) {
+        bundle.add_devices()->set_address(address);
+    }
+    return bundle;
+}
+
 Path StateMachineWorld::allocate(const Units& units) {
-    return plugin_.allocate(record_of(units));
+    pb::GrantRecord record = record_of(units);
+    if (units.front().starts_with("bundle")) {
+        *record.mutable_bundle() = bundle();
+        record.set_preload(true);
+    }
+    return plugin_.allocate(record);
 }
 
 Result<> StateMachineWorld::prestart(const Units& units, const Units& linked, bool patient) {

@@ -16,6 +16,7 @@ public:
     explicit StateMachineWorld(unsigned seed);
 
     Units units() override;
+    pb::Bundle bundle() override;
     const Path& state_dir() override { return state_.root; }
     Path allocate(const Units& units) override;
     Result<> prestart(const Units& units, const Units& linked, bool patient) override;

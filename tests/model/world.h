@@ -66,6 +66,8 @@ public:
 
     // All that the agent advertises.
     virtual Units units() = 0;
+    // What each bundle among them stands for.
+    virtual pb::Bundle bundle() { return {}; }
     virtual const Path& state_dir() = 0;
 
     virtual Path allocate(const Units& units) = 0;
