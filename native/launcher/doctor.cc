@@ -20,8 +20,8 @@ Text<31> describe_limit(rlim_t bytes) {
     return bytes == RLIM_INFINITY ? Text<31>("unlimited") : lease::describe_size(bytes);
 }
 
-// It judges the limit that the container's own programs have. `device` is null if the lease did not
-// open.
+// It judges the limit of the container's command, if that is higher than its own. `device` is null
+// if the lease did not open.
 void check_memlock(Findings& findings, const verbshare_device* device) {
     rlimit limit{};
     getrlimit(RLIMIT_MEMLOCK, &limit);
@@ -29,7 +29,7 @@ void check_memlock(Findings& findings, const verbshare_device* device) {
     if (own != RLIM_INFINITY && device != nullptr && pins_past_limit(*device)) {
         return findings.ok("memlock", describe_limit(own), ", lifted by CAP_IPC_LOCK");
     }
-    const rlim_t bytes = first_process_memlock().value_or(own);
+    const rlim_t bytes = std::max(own, first_process_memlock().value_or(0));
     const Text<63> size(describe_limit(bytes), bytes != own ? " for the container's command" : "");
     if (bytes == RLIM_INFINITY) {
         findings.ok("memlock", size);

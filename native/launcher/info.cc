@@ -11,11 +11,11 @@
 namespace verbshare::launcher {
 namespace {
 
-void print_device(const verbshare_device& device, lease::Use use) {
+void print_device(const verbshare_device& device, uint32_t pages, lease::Use use) {
     printf("%s (%s)", printable(device.name).c_str(), device.address);
     if (device.numa_node >= 0) printf(", NUMA node %d", device.numa_node);
     printf("\n  units   %u td, %u var\n", device.td_units, device.var_units);
-    printf("  in use  %u/%u pages", use.pages, device.pages);
+    printf("  in use  %u/%u pages", use.pages, pages);
     if (use.non_cached_pages != 0) printf(" (%u non-cached)", use.non_cached_pages);
     printf(", %u/%u VARs\n", use.vars, device.var_units);
 }
@@ -42,11 +42,11 @@ void print_port(const Port& port) {
     }
 }
 
-void begin_device(Json& json, const verbshare_device& device, lease::Use use) {
+void begin_device(Json& json, const verbshare_device& device, uint32_t pages, lease::Use use) {
     json.object().text("name", device.name).text("address", device.address);
     json.number("numaNode", device.numa_node);
     json.object("units").number("td", device.td_units).number("var", device.var_units).end_object();
-    json.object("pages").number("quota", device.pages).number("used", use.pages);
+    json.object("pages").number("quota", pages).number("used", use.pages);
     json.number("nonCached", use.non_cached_pages).end_object();
     json.object("vars").number("quota", device.var_units).number("used", use.vars).end_object();
     json.list("ports");
@@ -71,10 +71,12 @@ Result<> describe(const verbshare_device& device, Json* json) {
     const lease::Holding::Match held = lease::Holding::find_context(device.context->cmd_fd);
     if (!held.holding) return fail(EIO, device.name, " was reset just now").with_fix("try again");
     const lease::Use use = lease::count_use(*held.device);
+    // The library counts only the pages that can back a TD.
+    const uint32_t pages = held.device->header().page_count;
     const auto ports = count_ports(device.context);
     if (!ports) return ports.error();
 
-    json != nullptr ? begin_device(*json, device, use) : print_device(device, use);
+    json != nullptr ? begin_device(*json, device, pages, use) : print_device(device, pages, use);
     Result<> outcome;
     for (unsigned number = 1; number <= *ports && outcome; ++number) {
         if (const auto port = Port::query(device.context, number)) {
