@@ -25,6 +25,8 @@
 #pragma weak snprintf
 // Not null if the program started with the preload, as it does under the launcher.
 #pragma weak verbshare_preload_hooks
+// Not null if it links libverbshare.
+extern "C" [[gnu::weak]] void library_entry() __asm__("verbshare_open");
 
 namespace verbshare::preload {
 namespace {
@@ -61,7 +63,7 @@ const char* file_name_in(const char* path) {
 // It has no lock of its own, which a constructor's caller would take after the dynamic linker's
 // and another thread before it. Threads that race here get one copy from dlopen.
 const Hooks* load_preload() {
-    if (&verbshare_preload_hooks != nullptr) return nullptr;
+    if (verbshare_preload_hooks != nullptr) return nullptr;
     if (const Hooks* hooks = loaded) return hooks;
     Dl_info self;
     if (dlopen == nullptr || dladdr(&loaded, &self) == 0) {
@@ -74,14 +76,20 @@ const Hooks* load_preload() {
     snprintf(path, sizeof path, "%.*slibverbshare-preload.so",
              static_cast<int>(file_name_in(self.dli_fname) - self.dli_fname), self.dli_fname);
     void* preload = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    const void* hooks = preload != nullptr ? dlsym(preload, "verbshare_preload_hooks") : nullptr;
-    if (hooks == nullptr) {
+    void* get_hooks = preload != nullptr ? dlsym(preload, "verbshare_preload_hooks") : nullptr;
+    if (get_hooks == nullptr) {
         return complain(dlerror(),
                         "use an image with glibc 2.28 or later, and mount nothing over "
                         "/run/verbshare");
     }
     errno = errno_before;
-    return loaded = static_cast<const Hooks*>(hooks);
+    return loaded = reinterpret_cast<decltype(&verbshare_preload_hooks)>(get_hooks)();
+}
+
+// The library calls verbshare_load_preload as it loads, but an image may have 0.1.0's, which does
+// not.
+[[gnu::constructor]] void load_before_an_old_library() {
+    if (library_entry != nullptr) load_preload();
 }
 
 int is_libibverbs(dl_phdr_info* object, size_t /*size*/, void* /*unused*/) {

@@ -115,7 +115,8 @@ Device::Device(verbshare_lease& owner, const lease::HeldDevice& held_device)
                        .pd_number = held_device.header().pd_number,
                        .td_units = held_device.header().td_units,
                        .var_units = held_device.header().var_count,
-                       .pages = held_device.header().page_count,
+                       // Programs take pages to mean that they can have TDs.
+                       .pages = held_device.has_blueflame() ? held_device.header().page_count : 0,
                        .pd_handle = held_device.header().pd_handle},
       lease(owner),
       held(held_device) {}

@@ -10,9 +10,11 @@ namespace {
 
 constexpr Hooks kHooks{open_node, stat_node, send_command, lease::budget_or_forward};
 
-// The library's verbs come through here, so a fork must wait for them before it takes our lock.
-[[gnu::constructor]] void watch_forks_first() {
-    lease::watch_forks();
+// The lock's first use adds our fork handlers. That must be before the library adds its own: its
+// verbs come through here, so a fork must wait for them before it takes our lock. It also sets up
+// our thread-locals, for which a glibc before 2.35 would take the dynamic linker's lock under ours.
+[[gnu::constructor]] void use_lock_first() {
+    const lease::ProcessLock lock;
 }
 
 }  // namespace
@@ -31,4 +33,6 @@ const Hooks* current_hooks() {
 
 }  // namespace verbshare::preload
 
-const verbshare::preload::Hooks verbshare_preload_hooks = verbshare::preload::kHooks;
+const verbshare::preload::Hooks* verbshare_preload_hooks() {
+    return &verbshare::preload::kHooks;
+}

@@ -26,7 +26,7 @@ const Hooks* current_hooks();
 
 #pragma GCC visibility push(default)
 // Exported by the preload.
-extern "C" const verbshare::preload::Hooks verbshare_preload_hooks;
+extern "C" const verbshare::preload::Hooks* verbshare_preload_hooks();
 // Exported by the first stage. It loads the preload now, and opens no lease.
 extern "C" void verbshare_load_preload();
 #pragma GCC visibility pop
