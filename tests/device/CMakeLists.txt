@@ -37,8 +37,9 @@ device_run(simulator system var-query "VarQuery*" --var-query)
 device_run(simulator system roce "Programs.Hello*" --topology tests/source/tests/device/roce.yaml)
 
 # Each of these is a boot, so a case runs with both rdma-cores only where they could differ. The
-# Agent and Driver suites use raw commands, and only a new libmlx5 offers TDs without BlueFlame.
+# Agent and Driver suites use raw commands, FirstStage is about the dynamic linker, and only a new
+# libmlx5 offers TDs without BlueFlame.
 device_run(vm system default "-${special}")
-device_run(vm new default "-${special}:Agent*:Driver*")
+device_run(vm new default "-${special}:Agent*:Driver*:FirstStage*")
 device_run(vm system scarce "Scarce*" --vars 1 --devices 2)
 device_run(vm new no-blueflame "NoBlueFlame*" --no-blueflame)

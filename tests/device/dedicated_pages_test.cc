@@ -97,6 +97,19 @@ TEST_F(DedicatedPages, GinGetsThemOnADrainedNicAndTheyAreCounted) {
     EXPECT_EQ(json_at(gin.output(), "devices/0/request/td"), "6");
 }
 
+using NoBlueFlameDedicatedPages = DedicatedPages;
+
+TEST_F(NoBlueFlameDedicatedPages, ABundleHasSixteenAndItsPlainQpsTakeNone) {
+    const Command bundle{program("verbsharectl"), "run", "--bundle", "--"};
+    const size_t fit = 16 * kDoorbellsPerPage;
+    Process gin(bundle + gpu_doorbells("gin", fit + 1));
+    ASSERT_TRUE(gin.says(all_arrived(0, fit + 1, fit))) << gin.output();
+    gin.send("\n");
+    EXPECT_EQ(gin.wait(), 0) << gin.output();
+    // It asks for TDs wherever the library says that there are pages.
+    EXPECT_TRUE(succeeded(run(bundle + Command{program("verbshare-hello")})));
+}
+
 TEST_F(DedicatedPages, PastTheQuotaGinFallsBackAndItsPlainQpStillHasAPage) {
     const size_t fit = kDoorbellsPerPage;
     Process gin(gpu_doorbells("gin", fit + 1), node->new_container(2));

@@ -20,4 +20,15 @@ if(rdmacm_FOUND)
     add_dependencies(device_tests cm-bind)
 endif()
 
+# For the two first_stage_test.cc.
+add_executable(awkward-calls awkward_calls.c)
+target_link_libraries(awkward-calls PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+add_library(verbs-in-constructor MODULE verbs_in_constructor.c)
+target_link_libraries(verbs-in-constructor PRIVATE PkgConfig::ibverbs)
+set_target_properties(verbs-in-constructor PROPERTIES
+    PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+add_dependencies(device_tests awkward-calls verbs-in-constructor)
+add_executable(forks-beside-verbs forks_beside_verbs.c)
+target_link_libraries(forks-beside-verbs PRIVATE verbshare Threads::Threads)
+
 add_subdirectory(system)

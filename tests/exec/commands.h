@@ -26,6 +26,13 @@ inline Command plain_verbs(const Command& steps, const Command& options = {}) {
     return under_exec(Command{test_program("plain-verbs")} + steps, options);
 }
 
+// In a container that has the first stage, the pod files of `files` and the one device `node`. It
+// exits with 77 where it cannot have a mount namespace.
+inline Command with_first_stage(const Command& command, const Path& files,
+                                const std::string& node = "uverbs0") {
+    return Command{source_dir() / "tests/exec/as-pod", "--preload", files, node} + command;
+}
+
 inline testing::AssertionResult succeeded(const Outcome& outcome) {
     if (outcome.status == 0) return testing::AssertionSuccess();
     return testing::AssertionFailure() << "status " << outcome.status << ":\n" << outcome.output;

@@ -167,10 +167,11 @@ class Agent:
         return json.loads(reply.stdout) if reply.returncode == 0 else {}
 
     @contextmanager
-    def container(self, units):
-        """Yields the words that put a command in a new container."""
+    def container(self, units=None):
+        """Yields the words that put a command in a new container. With no units it has a bundle."""
+        request = ["--td", units] if units else ["--bundle"]
         show_and_hold = ["sh", "-c", 'echo "$VERBSHARE_GRANTS"; exec cat']
-        with Process([*self.control, "run", "--td", units, "--", *show_and_hold],
+        with Process([*self.control, "run", *request, "--", *show_and_hold],
                      stdin=subprocess.PIPE) as holder:
             wait_until(lambda: holder.output().endswith("\n"), "a grant")
             require(holder.output().startswith("/"), "the agent gave no grant")
@@ -198,9 +199,10 @@ def launcher(*options):
     return [BUILD / "bin/verbshare", "exec", *options, "--"]
 
 
-def as_pod(nic):
+def as_pod(nic, *options):
     """The words, after a container's, that leave a command only a stand-in for the device's node."""
-    return [SOURCE / "tests/exec/as-pod", BUILD, next(nic.path.glob("device/infiniband_verbs/*")).name]
+    node = next(nic.path.glob("device/infiniband_verbs/*")).name
+    return [SOURCE / "tests/exec/as-pod", *options, BUILD, node]
 
 
 @contextmanager
@@ -209,7 +211,8 @@ def drained_node(nic):
     with tempfile.TemporaryDirectory() as directory:
         config, state = Path(directory, "config.yaml"), Path(directory, "state")
         selectors = {"pciAddresses": [(nic.path / "device").resolve().name], "functionTypes": ["pf", "vf"]}
-        pool = {"resourceName": "mlx5", "selectors": selectors, "threadDomains": Agent.UNITS, "vars": 0}
+        pool = {"resourceName": "mlx5", "selectors": selectors, "threadDomains": Agent.UNITS, "vars": 0,
+                "bundle": {"count": 2}}
         config.write_text(json.dumps({"pools": [pool]}))
         with Process([BUILD / "bin/verbshare-agent", "--state-dir", state, "--config", config]) as daemon:
             agent = Agent(state)

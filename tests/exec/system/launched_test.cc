@@ -42,6 +42,22 @@ TEST_F(Launched, TheCommandsEndIsTheLaunchers) {
                 HasSubstr("User defined signal 1"));
 }
 
+TEST_F(Launched, AProgramThatHasLostThePreloadFailsWithTheReason) {
+    boot();
+    const std::string verbs = test_program("plain-verbs");
+    // It keeps the simulator's shim, which stands for the kernel.
+    const Command script{"sh", "-c", R"(LD_PRELOAD=${LD_PRELOAD#*:} exec "$0" open)", verbs};
+    const Outcome lost = run(
+        Command{source_dir() / "tests/exec/as-pod", build_dir(), "uverbs0"} + under_exec(script),
+        container);
+    if (lost.status == 77) GTEST_SKIP() << "cannot make a mount namespace";
+    EXPECT_EQ(lost.status, 1);
+    EXPECT_THAT(lost.output, AllOf(HasSubstr("lost LD_PRELOAD"), HasSubstr("preload: true")));
+
+    EXPECT_EQ(shell("true").output, "");
+    EXPECT_EQ(shell(verbs + " open; exit 3").output, "open: ok\n");
+}
+
 TEST_F(Launched, SignalsReachTheCommand) {
     boot();
     Process script(under_exec({"bash", "-c",
