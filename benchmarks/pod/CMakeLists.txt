@@ -10,6 +10,9 @@ target_link_libraries(open-cost PRIVATE verbshare PkgConfig::mlx5)
 add_executable(create-cost create_cost.c)
 target_link_libraries(create-cost PRIVATE PkgConfig::ibverbs Threads::Threads)
 
+add_executable(start-cost start_cost.c)
+target_link_libraries(start-cost PRIVATE PkgConfig::ibverbs)
+
 add_executable(lease-cost lease_cost.cc)
 target_link_libraries(lease-cost PRIVATE test_support)
 
@@ -19,8 +22,8 @@ target_link_libraries(sweep-time PRIVATE test_support verbshare verbshare_lease 
 add_dependencies(sweep-time interrupter scripted-verbs verbshare-preload)
 
 add_custom_target(pod-benchmarks)
-add_dependencies(pod-benchmarks post-poll message-rate open-cost create-cost lease-cost sweep-time
-                 verbshare-launcher verbshare-agent verbsharectl verbshare-sim)
+add_dependencies(pod-benchmarks post-poll message-rate open-cost create-cost lease-cost start-cost
+                 sweep-time verbshare-launcher verbshare-agent verbsharectl verbshare-sim)
 
 add_test(NAME bench/TheHardwareReportSaysWhenItRanOnTheSimulator
          COMMAND verbshare-sim -- ${CMAKE_CURRENT_SOURCE_DIR}/../on-hardware --threads 2 --seconds 0.05
