@@ -1,5 +1,5 @@
-# Runs a verbs program that knows nothing of verbshare. The launcher is mounted with the grant, so
-# the image needs only rdma-core and the program: here, Debian's ibverbs-utils.
+# Runs a verbs program that knows nothing of verbshare on TD units, where bundle.yaml takes a bundle.
+# The launcher is mounted with the grant, so the image needs only rdma-core and the program.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -12,14 +12,16 @@ static uint64_t word_from(int rank, int at) {
 }
 
 static void send_words(uint64_t* words, int count, int rank, int peer) {
-    for (int at = 0; at < count; at++) words[at] = word_from(rank, at);
+    for (int at = 0; at < count; at++)
+        words[at] = word_from(rank, at);
     MPI_Send(words, count, MPI_UINT64_T, peer, 0, MPI_COMM_WORLD);
 }
 
 static int count_wrong_words(uint64_t* words, int count, int peer) {
     MPI_Recv(words, count, MPI_UINT64_T, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     int wrong = 0;
-    for (int at = 0; at < count; at++) wrong += words[at] != word_from(peer, at);
+    for (int at = 0; at < count; at++)
+        wrong += words[at] != word_from(peer, at);
     return wrong;
 }
 
