@@ -29,7 +29,7 @@ void print_line(const DevicePeaks& usage, const lease::HeldDevice& device) {
                        device.header().var_count, " VARs",
                        need.refused ? ", and was refused more; request at least " : "; request ",
                        "rdma/mlx5-td: ", need.td_units, ", rdma/mlx5-var: ", need.var_units,
-                       " (the pool's -td and -var resources)")
+                       " (the pool's -td and -var resources), or a bundle that large")
                  .view());
 }
 
