@@ -1,5 +1,7 @@
 #include "agent/state/pod_files.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <set>
 
@@ -26,6 +28,13 @@ Path source_of(const Path& prefix, const Path& file) {
     return prefix / VERBSHARE_LIBDIR / file.filename();
 }
 
+// Since Linux 5.8 anyone may make the character node 0:0, which nobody can open. Where the file
+// system refuses, as an overlay does, the plugin mounts /dev/null instead.
+void make_stand_in(const Path& node) {
+    rmdir(node.c_str());  // which a runtime makes, if it finds the node missing
+    if (mknod(node.c_str(), S_IFCHR, 0) == 0) chmod(node.c_str(), 0666);
+}
+
 // In place, because running containers have these directories mounted.
 Result<> copy_missing(const Path& directory, const Path& prefix) {
     for (const char* file : kFiles) {
@@ -44,6 +53,7 @@ Result<> copy_missing(const Path& directory, const Path& prefix) {
     rmdir(list.c_str());  // which a runtime makes, if it finds the file missing
     if (auto made = is_missing(list) ? replace_file(list, kPreloadList, 0444) : Result<>(); !made)
         return made;
+    make_stand_in(directory / "stand-in");
     label_for_containers(directory);
     return {};
 }

@@ -10,7 +10,6 @@ namespace verbshare::plugin {
 namespace {
 
 constexpr const char* kNodeDirectory = "/dev/infiniband/";
-constexpr const char* kStandIn = "/dev/null";
 constexpr const char* kPreloadList = "/etc/ld.so.preload";
 
 void add_mount(v1beta1::ContainerAllocateResponse& edits, std::string host_path,
@@ -21,11 +20,19 @@ void add_mount(v1beta1::ContainerAllocateResponse& edits, std::string host_path,
     mount.set_read_only(read_only);
 }
 
-// The stand-in is a mount. As a device it would stop a privileged container on CRI-O, and one with
-// a user namespace.
-void add_node(v1beta1::ContainerAllocateResponse& edits, const std::string& name, bool real) {
+// A pod with a user namespace has all its mounts ID-mapped, which /dev/null's file system refuses.
+Path stand_in_of(const Path& pod_files) {
+    std::error_code ignored;
+    const Path own = pod_files / "stand-in";
+    return !pod_files.empty() && is_character_file(own, ignored) ? own : "/dev/null";
+}
+
+// With no stand-in, the node is the real one. A stand-in is a mount: as a device it would stop a
+// privileged container on CRI-O, and one with a user namespace.
+void add_node(v1beta1::ContainerAllocateResponse& edits, const std::string& name,
+              const Path& stand_in) {
     if (name.empty()) return;
-    if (!real) return add_mount(edits, kStandIn, kNodeDirectory + name, true);
+    if (!stand_in.empty()) return add_mount(edits, stand_in, kNodeDirectory + name, true);
     v1beta1::DeviceSpec& node = *edits.add_devices();
     node.set_container_path(kNodeDirectory + name);
     node.set_host_path(node.container_path());
@@ -101,18 +108,19 @@ v1beta1::ContainerAllocateResponse container_edits(const pb::Resource& resource,
     for (const pb::Variable& variable : resource.env()) {
         (*edits.mutable_envs())[variable.name()] = variable.value();
     }
+    const Path stand_in = resource.real_device_node() ? Path() : stand_in_of(pod_files);
     std::string_view previous;
     for (const Unit& unit : units) {
         if (std::exchange(previous, unit.address) == unit.address) continue;
-        add_node(edits, find_offer(resource, unit.address)->node(), resource.real_device_node());
+        add_node(edits, find_offer(resource, unit.address)->node(), stand_in);
     }
     for (const pb::Bundle::Device& device : resource.bundle().devices()) {
-        add_node(edits, device.node(), resource.real_device_node());
+        add_node(edits, device.node(), stand_in);
     }
     for (const std::string& name : resource.cdi_devices()) {
         edits.add_cdi_devices()->set_name(name);
     }
-    if (resource.rdma_cm()) add_node(edits, "rdma_cm", true);
+    if (resource.rdma_cm()) add_node(edits, "rdma_cm", {});
     return edits;
 }
 

@@ -60,8 +60,10 @@ TEST_F(Bundles, OneIsReservedCountedAndLeasedOnEveryDevice) {
     const Container container = start("job");
     EXPECT_THAT(leases(), ElementsAre(kFirstNic + " ready 4 0", kSecondNic + " ready 4 0"));
     EXPECT_EQ(device(kSecondNic).stock_pages(), 2U * (4 + 1));
-    EXPECT_EQ(container.mounted_at("/dev/infiniband/uverbs0"), "/dev/null");
-    EXPECT_EQ(container.mounted_at("/dev/infiniband/uverbs1"), "/dev/null");
+    EXPECT_TRUE(
+        std::filesystem::is_character_file(container.mounted_at("/dev/infiniband/uverbs0")));
+    EXPECT_TRUE(
+        std::filesystem::is_character_file(container.mounted_at("/dev/infiniband/uverbs1")));
     EXPECT_EQ(must(read_file(container.mounted_at("/etc/ld.so.preload"), 1000)),
               "/run/verbshare/lib/libverbshare-first-stage.so\n");
     EXPECT_TRUE(exists(container.mounted_at("/run/verbshare/lib") / "libverbshare-first-stage.so"));

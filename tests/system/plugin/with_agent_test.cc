@@ -242,7 +242,7 @@ TEST_F(WithAgent, ANicThatReturnsUnderAnotherNumberKeepsItsIdsAndGetsANewStandIn
     sim().fault("mlx5_0", "bind", {"--name", "mlx5_7", "--uverbs", "7"});
     EXPECT_EQ(await_healthy(8).ids(), ids);
     const Container container = admit("after", 1);
-    EXPECT_EQ(container.edits.devices(0).container_path(), "/dev/infiniband/uverbs7");
+    EXPECT_TRUE(is_character_file(container.mounted_at("/dev/infiniband/uverbs7")));
     hello(container);
 }
 
