@@ -75,6 +75,8 @@ const Hooks* load_preload() {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%.*slibverbshare-preload.so",
              static_cast<int>(file_name_in(self.dli_fname) - self.dli_fname), self.dli_fname);
+    // Before glibc 2.34 the preload needs this library, which a later image may lack.
+    dlopen("libpthread.so.0", RTLD_NOW | RTLD_GLOBAL);
     void* preload = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     void* get_hooks = preload != nullptr ? dlsym(preload, "verbshare_preload_hooks") : nullptr;
     if (get_hooks == nullptr) {

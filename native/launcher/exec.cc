@@ -1,5 +1,6 @@
 #include "native/launcher/exec.h"
 
+#include <dlfcn.h>
 #include <sys/wait.h>
 
 #include <cstdio>
@@ -29,10 +30,15 @@ Result<> add_preload() {
     const auto preload = find_preload();
     if (!preload) return preload.error();
     const char* others = getenv("LD_PRELOAD");
-    if (others == nullptr || *others == '\0') return set_variable("LD_PRELOAD", preload->c_str());
+    if (others == nullptr) others = "";
     if (std::string_view(others, strcspn(others, ": ")) == preload->view()) return {};
+    // Before glibc 2.34 the preload needs this library, which a later image may lack.
+    const bool has_libpthread = dlopen("libpthread.so.0", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
     char* list = nullptr;
-    if (asprintf(&list, "%s:%s", preload->c_str(), others) < 0) return lease::no_memory();
+    if (asprintf(&list, "%s%s%s%s", preload->c_str(), *others != '\0' ? ":" : "", others,
+                 has_libpthread ? ":libpthread.so.0" : "") < 0) {
+        return lease::no_memory();
+    }
     const lease::Owned<char> owned(list);
     return set_variable("LD_PRELOAD", list);
 }
