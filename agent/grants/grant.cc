@@ -49,7 +49,8 @@ Result<std::vector<Share>> spread_bundles(const UnitSet& bundles, const pb::Bund
 }  // namespace
 
 uint32_t count_of(const UnitSet& units, pb::UnitKind kind) {
-    return std::ranges::equal_range(units, kind, {}, kind_of).size();
+    return std::ranges::upper_bound(units, kind, {}, kind_of) -
+           std::ranges::lower_bound(units, kind, {}, kind_of);
 }
 
 bool overlap(const UnitSet& a, const UnitSet& b) {

@@ -125,9 +125,9 @@ std::vector<Account> draw_up_accounts(const Config& config,
 BundleAccount count_bundles(const PoolConfig& pool, const std::vector<Account>& accounts) {
     BundleAccount bundles;
     const auto add = [](UnitSet& to, const UnitSet& units) {
-        const auto more = std::ranges::equal_range(units, pb::UNIT_KIND_BUNDLE, {}, kind_of);
-        to.insert(to.end(), more.begin(), more.end());
-        return !more.empty();
+        const uint32_t count = count_of(units, pb::UNIT_KIND_BUNDLE);  // they come last
+        to.insert(to.end(), units.end() - count, units.end());
+        return count > 0;
     };
     bool has_link = false;
     for (const Account& account : accounts) {

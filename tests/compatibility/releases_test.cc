@@ -91,7 +91,7 @@ TEST_P(Release, PluginServesTheKubeletFromTheOldState) {
     EXPECT_EQ(edits.mounts(1).host_path(), "/opt/data");
     EXPECT_EQ(edits.mounts(1).container_path(), "/data");
     EXPECT_TRUE(edits.mounts(1).read_only());
-    EXPECT_EQ(edits.devices(0).container_path(), "/dev/infiniband/uverbs0");
+    EXPECT_EQ(edits.mounts(2).container_path(), "/dev/infiniband/uverbs0");
 
     pb::GrantRecord old;
     must(read_state(grants_.at(0) / kGrantRecordFile, old));

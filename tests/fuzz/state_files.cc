@@ -85,10 +85,14 @@ void use_resource(const pb::Inventory& inventory, const pb::Resource& resource) 
     require(Path(edits.mounts(0).container_path()).lexically_normal().parent_path() ==
                 "/run/verbshare/grants",
             "a grant is mounted in the directory of grants");
-    for (const v1beta1::DeviceSpec& node : edits.devices()) {
+    const auto check_node = [](const auto& node) {
         require(Path(node.container_path()).lexically_normal().parent_path() == "/dev/infiniband",
                 "a node is in /dev/infiniband");
-    }
+    };
+    std::ranges::for_each(edits.devices(), check_node);
+    // The stand-ins follow the grant and the pool's own mounts.
+    std::for_each(edits.mounts().begin() + 1 + resource.mounts_size(), edits.mounts().end(),
+                  check_node);
 }
 
 void read_inventory(const std::string& bytes) {
