@@ -62,8 +62,11 @@ class Release:
         def offered() -> dict[str, int]:
             return {row["resource"]: row["units"] for row in self.status()["resources"] if row["registered"]}
 
-        wait_for("the kubelet to watch every resource", lambda: offered() == self.capacity)
-        wait_for("the node's units", lambda: self.cluster.node_resources("allocatable") == offered())
+        try:
+            wait_for("the kubelet to watch every resource", lambda: offered() == self.capacity)
+            wait_for("the node's units", lambda: self.cluster.node_resources("allocatable") == offered())
+        except Failure as failure:
+            raise Failure(f"{failure}\n{self.ctl('status')}") from failure
 
     def uninstall(self) -> None:
         self.helm("uninstall", "--ignore-not-found", "verbshare")
