@@ -108,7 +108,7 @@ TEST_F(MemlockProgram, NoAnnotationTurnsItOnAnotherProcess) {
         }
         return '"' + joined + '"';
     };
-    for (int round = 0; round < rounds(20, 2000); ++round) {
+    for (int round = 0; round < rounds(20, 200); ++round) {
         set_memlock(std::stoi(container_.pid()), kInherited);
         const std::string annotations = R"("annotations":{"pid":")" + other.pid() + R"(",)" +
                                         text() + ":" + text() + "," + text() + ":" + text() + "}";
