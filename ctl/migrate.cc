@@ -277,6 +277,10 @@ std::vector<OldResource> read_resources(const Field& top, config::Problems& note
 }
 
 // Text is always in quotes, since Helm takes 1021 or `no` for something else.
+// Twice the default, since a pod often has a rank for each of eight GPUs, and UCX takes three pages
+// for each on every NIC.
+constexpr int kBundleSize = 32;
+
 void write_config(YAML::Emitter& out, const std::vector<OldResource>& resources) {
     using namespace YAML;
     out << BeginMap << "pools" << BeginSeq;
@@ -295,7 +299,7 @@ void write_config(YAML::Emitter& out, const std::vector<OldResource>& resources)
         out << "functionTypes" << Flow << BeginSeq << "pf"
             << "vf" << EndSeq << EndMap;
         out << "bundle" << BeginMap << "name" << DoubleQuoted << resource.bundle_name;
-        out << "count" << resource.count << EndMap;
+        out << "count" << resource.count << "threadDomains" << kBundleSize << EndMap;
         // A new resource name would slip past the quotas that keep namespaces off the fabric.
         out << "threadDomains" << 0 << "vars" << 0;
         out << "rdmaCM" << true << EndMap;
@@ -388,6 +392,12 @@ int print_migration(const std::string& file) {
     complain(
         "note: each node offers as many bundles as fit, which may be fewer than rdmaHcaMax; "
         "`verbsharectl status` shows how many");
+    complain(
+        "note: a bundle has 32 pages on each NIC, which hold ten ranks over UCX; for larger pods "
+        "raise bundle.threadDomains");
+    complain(
+        "note: the smallest device of a pool sets its count; if pods use no VF, remove vf from "
+        "functionTypes");
     complain(
         "note: not carried over are umad and issm devices, NICs that are not mlx5, and RDMA "
         "programs that are static or use musl; see docs/migrating.md");

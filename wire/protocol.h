@@ -65,16 +65,17 @@ struct Request {
 static_assert(sizeof(Request) == 24);
 
 struct PageToChange {
-    uint32_t device = 0;  // its place in the open's reply
-    uint32_t index = 0;   // in that device's table
+    std::array<char, 64> address{};  // as in the device's table
+    uint32_t index = 0;              // in that table
 };
 struct ChangePageRequest {
     Request request;
     PageToChange page;
 };
-static_assert(sizeof(ChangePageRequest) == 32);
+static_assert(sizeof(ChangePageRequest) == 92);
 
-// Fds after a successful kOpen: the uverbs fd and the table of each device, in order of address.
+// Fds after a successful kOpen: the uverbs fd and the table of each device, in order of address. A
+// bundle's device that is out of order is left out.
 struct Reply {
     uint32_t magic = kMagic;
     uint16_t version = kVersion;

@@ -47,7 +47,10 @@ Shape<PoolConfig> pool_keys() {
     const auto pf_name = scalar<PfName>(parse_pf_name, [](auto& out, const PfName& name) {
         out << YAML::DoubleQuoted << format_pf_name(name);
     });
-    const auto size = scalar<uint32_t>(parse_bundle_size, [](auto& out, auto n) { out << n; });
+    const auto size_from = [](uint32_t least) {
+        return scalar<uint32_t>([least](auto text) { return parse_bundle_size(text, least); },
+                                [](auto& out, auto size) { out << size; });
+    };
     const auto memlock = scalar<uint64_t>(parse_memlock, [](auto& out, uint64_t bytes) {
         out << YAML::DoubleQuoted << format_memlock(bytes);
     });
@@ -80,8 +83,8 @@ Shape<PoolConfig> pool_keys() {
         {"bundle", &PoolConfig::bundle, optional(map<BundleConfig>("under a pool's bundle", {
             {"name", &BundleConfig::name, text(parse_bundle_name)},
             {"count", &BundleConfig::count, units},
-            {"threadDomains", &BundleConfig::thread_domains, size},
-            {"vars", &BundleConfig::vars, size},
+            {"threadDomains", &BundleConfig::thread_domains, size_from(1)},
+            {"vars", &BundleConfig::vars, size_from(0)},
         }))},
         {"preload", &PoolConfig::preload, flag},
         {"memlock", &PoolConfig::memlock, optional(memlock)},
@@ -124,7 +127,9 @@ bool takes_names_of(const PoolConfig& numbered, const PoolConfig& plain) {
 
 // Whether `name` is that of a -td or -var resource of the pool.
 bool names_units_of(const PoolConfig& pool, std::string_view name) {
-    if (!name.ends_with("-td") && !name.ends_with("-var")) return false;
+    const bool is_offered = name.ends_with("-td") ? pool.thread_domains != 0U
+                                                  : name.ends_with("-var") && pool.vars != 0U;
+    if (!is_offered) return false;
     const std::string_view stem = name.substr(0, name.rfind('-'));
     return pool.placement == pb::PLACEMENT_PER_DEVICE ? is_numbered_name(pool, stem)
                                                       : stem == pool.name;

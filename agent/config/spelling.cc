@@ -87,10 +87,11 @@ Result<std::optional<uint32_t>> parse_unit_count(std::string_view text) {
     return count;
 }
 
-Result<uint32_t> parse_bundle_size(std::string_view text) {
+Result<uint32_t> parse_bundle_size(std::string_view text, uint32_t least) {
     const auto size = parse_number<uint32_t>(text);
-    if (size && *size <= kMaxUnitsPerDevice && std::to_string(*size) == text) return *size;
-    return wrong(text, "is not a bundle's size", "use a whole number from 0 to ",
+    if (size && *size >= least && *size <= kMaxUnitsPerDevice && std::to_string(*size) == text)
+        return *size;
+    return wrong(text, "is not a bundle's size", "use a whole number from ", least, " to ",
                  kMaxUnitsPerDevice, ", with no leading 0");
 }
 

@@ -15,7 +15,7 @@ namespace verbshare::config {
 Result<bool> parse_flag(std::string_view text);
 // nullopt for auto.
 Result<std::optional<uint32_t>> parse_unit_count(std::string_view text);
-Result<uint32_t> parse_bundle_size(std::string_view text);
+Result<uint32_t> parse_bundle_size(std::string_view text, uint32_t least);
 // Bytes, as Kubernetes writes them (256Mi, 4G), or unlimited.
 Result<uint64_t> parse_memlock(std::string_view text);
 std::string format_memlock(uint64_t bytes);

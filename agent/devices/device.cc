@@ -87,6 +87,8 @@ void Device::assign(Assignment assignment) {
     if (assignment_.present) left_at_ = Clock::now();
     const bool arrived = assignment.present && (moved || !assignment_.present);
     const bool relabelled = assignment.info != assignment_.info || arrived;
+    if (assignment.left_out_of_bundles && !assignment_.left_out_of_bundles)
+        log::warn("device left out of new bundles", {{"device", address_}});
     assignment_ = std::move(assignment);
     if (relabelled && assignment_.present && assignment_.info.mlx5) {
         relabelling_ =
@@ -111,10 +113,8 @@ void Device::honour(const LeaseRequest& in_use) {
 // A pool plans for kMaxSharedPages leases, and may have more units than that.
 uint32_t Device::extra_shared_pages() const {
     const size_t units = capacity_.td_units + capacity_.var_units;
-    const auto is_single = [](UnitKey unit) {
-        return !is_part(unit) && kind_of(unit) != pb::UNIT_KIND_BUNDLE;
-    };
-    const size_t free = units - std::min<size_t>(units, std::ranges::count_if(in_use_, is_single));
+    const size_t in_use = std::ranges::count_if(in_use_, std::not_fn(is_of_bundle));
+    const size_t free = units - std::min(units, in_use);
     const size_t wanted = std::min(units, grants_in_use_ + std::min(free, kSpareSharedPages));
     return wanted - std::min<size_t>(wanted, capacity_.shared_pages);
 }
@@ -134,7 +134,8 @@ void Device::follow_assignment() {
     if (assignment_.pool == nullptr || assignment_.exclusive_netns) {
         capacity_ = {};
     } else if (limits_) {
-        capacity_ = plan_capacity(*limits_, *assignment_.pool, assignment_.max_units);
+        capacity_ = plan_capacity(*limits_, *assignment_.pool, assignment_.max_units,
+                                  assignment_.max_bundles);
     }
     capacity_.bundles.count = std::min(capacity_.bundles.count, assignment_.max_bundles);
     if (phase_ == Phase::kOpening) return;

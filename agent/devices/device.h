@@ -13,6 +13,8 @@ struct Assignment {
     pb::Problem rejection;  // why it has no pool
     uint32_t max_units = 0;
     uint32_t max_bundles = UINT32_MAX;  // as many as fit on every device of its pool
+    bool left_out_of_bundles = false;
+    bool too_many_for_bundles = false;  // its pool has more devices than a lease can
     std::string parent_node;            // of a subfunction's parent
     bool port_active = false;           // as last read; an open device has its events
     bool paused = false;
@@ -38,7 +40,6 @@ public:
 
     // Units that an earlier agent advertised. They stay listed until the device has been opened.
     void remember(Capacity capacity, const pb::Offer& offer);
-    void remember(Bundles bundles) { capacity_.bundles = bundles; }
     // Finds the leases of these grants that outlived that agent.
     void recover(const Grants& grants);
     void assign(Assignment assignment);

@@ -5,6 +5,7 @@
 #include "agent/discovery/selection.h"
 #include "agent/discovery/sysfs.h"
 #include "base/host/log.h"
+#include "wire/protocol.h"
 
 namespace verbshare {
 namespace {
@@ -15,6 +16,19 @@ using namespace std::chrono_literals;
 // an event at growing intervals, and go on at the last one.
 constexpr Clock::duration kFirstScanDelay = 20ms;
 constexpr Clock::duration kLastScanDelay = 120s;
+
+// Adds an earlier agent's units of one kind, as far as today's config allows.
+Capacity with_offer(Capacity capacity, const PoolConfig& pool, pb::UnitKind kind, uint32_t units) {
+    const auto within = [units](std::optional<uint32_t> limit) {
+        return std::min(units, limit.value_or(kMaxUnitsPerDevice));
+    };
+    if (kind == pb::UNIT_KIND_TD) capacity.td_units = within(pool.thread_domains);
+    if (kind == pb::UNIT_KIND_VAR) capacity.var_units = within(pool.vars);
+    if (kind == pb::UNIT_KIND_BUNDLE && pool.bundle)
+        capacity.bundles = {within(pool.bundle->count), pool.bundle->thread_domains,
+                            pool.bundle->vars};
+    return capacity;
+}
 
 }  // namespace
 
@@ -52,17 +66,11 @@ void DeviceSet::remember(const pb::Inventory& last) {
     for (const pb::Resource& resource : last.resources()) {
         const auto pool = std::ranges::find(config_.pools, resource.pool(), &PoolConfig::name);
         if (pool == config_.pools.end()) continue;
-        if (resource.kind() == pb::UNIT_KIND_BUNDLE) {
-            if (pool->bundle && !resource.offers().empty()) remember_bundles(*pool, resource);
-            continue;
-        }
-        const bool is_var = resource.kind() == pb::UNIT_KIND_VAR;
-        const uint32_t limit =
-            (is_var ? pool->vars : pool->thread_domains).value_or(kMaxUnitsPerDevice);
-        for (const pb::Offer& offer : resource.offers()) {
+        const bool bundles = resource.kind() == pb::UNIT_KIND_BUNDLE;
+        for (const pb::Offer& offer : bundles ? resource.bundle_devices() : resource.offers()) {
             Device& device = device_at(offer.address());
-            Capacity capacity = device.capacity();
-            (is_var ? capacity.var_units : capacity.td_units) = std::min(offer.units(), limit);
+            const Capacity capacity =
+                with_offer(device.capacity(), *pool, resource.kind(), offer.units());
             device.assign({.info = {.address = offer.address(),
                                     .node = offer.node(),
                                     .mlx5 = true,
@@ -70,21 +78,6 @@ void DeviceSet::remember(const pb::Inventory& last) {
                            .pool = &*pool});
             device.remember(capacity, offer);
         }
-    }
-}
-
-// After the pool's other resources, whose offers say more of each device.
-void DeviceSet::remember_bundles(const PoolConfig& pool, const pb::Resource& resource) {
-    const uint32_t count =
-        std::min(resource.offers(0).units(), pool.bundle->count.value_or(kMaxUnitsPerDevice));
-    for (const pb::Bundle::Device& member : resource.bundle().devices()) {
-        Device& device = device_at(member.address());
-        if (device.assignment().pool == nullptr) {
-            device.assign(
-                {.info = {.address = member.address(), .node = member.node(), .mlx5 = true},
-                 .pool = &pool});
-        }
-        device.remember({count, pool.bundle->thread_domains, pool.bundle->vars});
     }
 }
 
@@ -252,24 +245,22 @@ void DeviceSet::assign_all() {
 
 // A device that has never been opened is not yet a part of its pool's bundles.
 void DeviceSet::limit_bundles(std::map<std::string, Assignment>& assignments) {
-    std::map<const PoolConfig*, uint32_t> fewest;
+    std::map<const PoolConfig*, std::vector<uint32_t>> fitting;  // on each device
     for (auto& [address, given] : assignments) {
         if (given.pool == nullptr || !given.pool->bundle) continue;
         const Device& device = device_at(address);
         const auto& limits = device.limits();
-        const uint32_t fit =
-            limits ? plan_capacity(*limits, *given.pool, kMaxUnitsPerDevice).bundles.count
-                   : device.capacity().bundles.count;
-        uint32_t& most = fewest.try_emplace(given.pool, UINT32_MAX).first->second;
-        if (!given.present && Clock::now() - device.last_present() > kLeaveOutAfter) {
-            given.max_bundles = 0;
-        } else if (limits || fit > 0) {
-            most = std::min(most, fit);
-        }
+        const Capacity capacity =
+            limits ? plan_capacity(*limits, *given.pool, kMaxUnitsPerDevice) : device.capacity();
+        given.left_out_of_bundles =
+            !given.present && Clock::now() - device.last_present() > kLeaveOutAfter;
+        if (!given.left_out_of_bundles && (limits || capacity.bundles.count > 0))
+            fitting[given.pool].push_back(capacity.bundles.count);
     }
     for (auto& [address, given] : assignments) {
-        if (given.max_bundles != 0 && fewest.contains(given.pool))
-            given.max_bundles = fewest[given.pool];
+        if (!fitting.contains(given.pool)) continue;
+        given.too_many_for_bundles = fitting[given.pool].size() > wire::kMaxDevices;
+        given.max_bundles = given.too_many_for_bundles ? 0 : std::ranges::min(fitting[given.pool]);
     }
 }
 

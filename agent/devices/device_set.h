@@ -53,7 +53,6 @@ private:
 
     Device& device_at(const std::string& address);
     void remember(const pb::Inventory& last);
-    void remember_bundles(const PoolConfig& pool, const pb::Resource& resource);
     void watch_nodes();
     void rescan_soon();
     void rescan();

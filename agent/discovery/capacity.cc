@@ -165,7 +165,8 @@ Bundles plan_bundles(const DeviceLimits& limits, const PoolConfig& pool, Room ro
         notes.push_back(fail(ENOSPC, offer, ": each takes ", price, " of the ", room.pages,
                              " pages that are left for them")
                             .with_fix(how_to_get_pages(pool),
-                                      ", or lower the bundle's threadDomains or count"));
+                                      ", lower the bundle's threadDomains or count, or leave this "
+                                      "device out with the pool's selectors"));
     } else {
         notes.push_back(fail(E2BIG, offer, ": a device's bundles may have ", 2 * kMaxUnitsPerDevice,
                              " units in all")
@@ -200,7 +201,8 @@ uint32_t var_pages(const DeviceLimits& limits) {
     return last / limits.page_bytes + 1;
 }
 
-Capacity plan_capacity(const DeviceLimits& limits, const PoolConfig& pool, uint32_t max_units) {
+Capacity plan_capacity(const DeviceLimits& limits, const PoolConfig& pool, uint32_t max_units,
+                       uint32_t max_bundles) {
     const uint32_t pages = usable_pages(limits);
     Room room{.pages = pages, .vars = var_pages(limits), .for_auto = pages / 2};
     if (!pool.bundle) return plan_units(limits, pool, room, max_units);
@@ -212,11 +214,15 @@ Capacity plan_capacity(const DeviceLimits& limits, const PoolConfig& pool, uint3
     const uint32_t fixed_pages = Prices{limits.blueflame}.pages(fixed.td_units, fixed.var_units);
     const bool shares = (!pool.thread_domains && limits.blueflame) || (!pool.vars && room.vars > 0);
     std::vector<Error> notes;
-    const Bundles bundles = plan_bundles(limits, pool,
-                                         {.pages = less(most, fixed_pages),
-                                          .vars = room.vars - fixed.var_units,
-                                          .for_auto = room.for_auto / (shares ? 2 : 1)},
-                                         notes);
+    Bundles bundles = plan_bundles(limits, pool,
+                                   {.pages = less(most, fixed_pages),
+                                    .vars = room.vars - fixed.var_units,
+                                    .for_auto = room.for_auto / (shares ? 2 : 1)},
+                                   notes);
+    if (bundles.count > max_bundles) {
+        bundles.count = max_bundles;
+        notes.clear();  // the smallest device says why
+    }
 
     const uint32_t taken = bundles.count * (bundles.pages_of_one(limits.blueflame) + 1);
     room = {.pages = pages - taken,

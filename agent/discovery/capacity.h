@@ -52,8 +52,9 @@ struct Capacity {
     }
 };
 
-// `max_units` caps each kind.
-Capacity plan_capacity(const DeviceLimits& limits, const PoolConfig& pool, uint32_t max_units);
+// `max_units` caps the TD and the VAR units. `max_bundles` is what the pool's other devices allow.
+Capacity plan_capacity(const DeviceLimits& limits, const PoolConfig& pool, uint32_t max_units,
+                       uint32_t max_bundles = UINT32_MAX);
 
 // The most units of one kind that each device may offer, if the kubelet is to accept their list.
 uint32_t max_units_per_device(size_t devices_in_pool);

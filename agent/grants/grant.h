@@ -41,6 +41,9 @@ constexpr UnitKey part_key(uint32_t bundle, pb::UnitKind kind, uint32_t part) {
 constexpr bool is_part(UnitKey key) {
     return index_of(key) >= kMaxUnitsPerDevice;
 }
+constexpr bool is_of_bundle(UnitKey key) {
+    return is_part(key) || kind_of(key) == pb::UNIT_KIND_BUNDLE;
+}
 
 uint32_t count_of(const UnitSet& units, pb::UnitKind kind);
 bool overlap(const UnitSet& a, const UnitSet& b);

@@ -1,6 +1,7 @@
 #include "agent/leases/lease_service.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "agent/leases/page_change.h"
 
@@ -122,7 +123,8 @@ Result<LeaseService::Pending> LeaseService::hand_back(const PodRequest& request,
     };
     // The agent may have only just started, and not have found its devices yet.
     const auto timeout = std::max<Clock::duration>(request.timeout, std::chrono::seconds(5));
-    return begin(addresses, grants, timeout, work, std::move(answer));
+    return begin(addresses, grants, timeout, work, std::move(answer),
+                 PendingRequest::Needs::kEveryDevice);
 }
 
 Outcome hand_back_lease(LeaseBook& book, const LeaseRequest& request,
@@ -152,12 +154,14 @@ Result<LeaseService::Pending> LeaseService::change_page(const PodRequest& reques
     const Grants grants = grants_of(request.credentials);
     const std::vector<std::string> addresses = addresses_of(grants);
     const wire::PageToChange page = request.page;
-    if (page.device >= addresses.size())
-        return fail(EINVAL, "the lease has no device ", page.device);
+    const std::string address(page.address.data(),
+                              strnlen(page.address.data(), page.address.size()));
+    if (std::ranges::count(addresses, address) == 0)
+        return fail(EINVAL, "the lease has no such device");
     const auto work = [page](DeviceState& device, const LeaseRequest& on_device) {
         return device.book.change_page(on_device, page.index);
     };
-    return begin({addresses[page.device]}, grants, request.timeout, work, std::move(answer));
+    return begin({address}, grants, request.timeout, work, std::move(answer));
 }
 
 // Drain
@@ -180,9 +184,10 @@ void LeaseService::settle(const Grants& grants) {
 
 LeaseService::Pending LeaseService::begin(const std::vector<std::string>& addresses,
                                           const Grants& grants, Clock::duration timeout,
-                                          PendingRequest::Work work, Answer answer) {
+                                          PendingRequest::Work work, Answer answer,
+                                          PendingRequest::Needs needs) {
     auto request = std::make_shared<PendingRequest>(loop_, devices_, addresses, grants, timeout,
-                                                    std::move(work), std::move(answer));
+                                                    std::move(work), std::move(answer), needs);
     std::erase_if(pending_, [](const auto& earlier) { return earlier.expired(); });
     pending_.push_back(request);
     request->advance();

@@ -49,7 +49,8 @@ public:
 
 private:
     Pending begin(const std::vector<std::string>& addresses, const Grants& grants,
-                  Clock::duration timeout, PendingRequest::Work work, Answer answer);
+                  Clock::duration timeout, PendingRequest::Work work, Answer answer,
+                  PendingRequest::Needs needs = PendingRequest::Needs::kAnyDeviceOfABundle);
 
     EventLoop& loop_;
     DeviceSet& devices_;

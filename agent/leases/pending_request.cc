@@ -1,5 +1,7 @@
 #include "agent/leases/pending_request.h"
 
+#include <algorithm>
+
 #include "agent/devices/health.h"
 
 namespace verbshare {
@@ -12,12 +14,13 @@ constexpr std::chrono::seconds kOvertime{DeviceWorker::kHungAfterSeconds + 2};
 
 PendingRequest::PendingRequest(EventLoop& loop, DeviceSet& devices,
                                const std::vector<std::string>& addresses, const Grants& grants,
-                               Clock::duration timeout, Work work, Answer answer)
+                               Clock::duration timeout, Work work, Answer answer, Needs needs)
     : loop_(loop),
       devices_(devices),
       deadline_(Clock::now() + timeout),
       work_(std::move(work)),
-      answer_(std::move(answer)) {
+      answer_(std::move(answer)),
+      may_leave_out_(needs == Needs::kEveryDevice || addresses.empty() ? 0 : addresses.size() - 1) {
     for (const std::string& address : addresses) {
         parts_.push_back({address, request_on(address, grants),
                           MustWait{fail(EBUSY, "the agent is still starting"), {}}});
@@ -34,6 +37,7 @@ void PendingRequest::advance() {
             continue;
         }
         const auto due = advance(part);
+        if (!due && leave_out(part)) continue;
         if (!due) return finish(due.error());
         next = std::min(next.value_or(*due), *due);
     }
@@ -71,6 +75,19 @@ Result<Clock::time_point> PendingRequest::advance(Part& part) {
     }
     if (now >= deadline_) return wait.why;
     return std::min(deadline_, wait.retry_at);
+}
+
+bool PendingRequest::leave_out(Part& part) {
+    const Device* device = devices_.find(part.address);
+    if (may_leave_out_ == 0 || !devices_.scanned() ||
+        (device != nullptr && check_usable(*device)) ||
+        !std::ranges::all_of(part.request.units, is_of_bundle)) {
+        return false;
+    }
+    --may_leave_out_;
+    part.job.reset();
+    part.outcome = Done{};
+    return true;
 }
 
 void PendingRequest::run(Part& part, Device& device) {

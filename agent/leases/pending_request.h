@@ -13,8 +13,13 @@ public:
     // at the timeout, and ETIMEDOUT if its device was still at work long after that.
     using Answer = std::function<void(const Result<std::vector<OpenedLease>>&)>;
 
+    // A bundle promises what the node's NICs give without verbshare: one that is out of order does
+    // not keep a process from the others.
+    enum class Needs : uint8_t { kEveryDevice, kAnyDeviceOfABundle };
+
     PendingRequest(EventLoop& loop, DeviceSet& devices, const std::vector<std::string>& addresses,
-                   const Grants& grants, Clock::duration timeout, Work work, Answer answer);
+                   const Grants& grants, Clock::duration timeout, Work work, Answer answer,
+                   Needs needs);
     PendingRequest(const PendingRequest&) = delete;
 
     // Does whatever is possible now. It never answers before it returns.
@@ -31,6 +36,7 @@ private:
 
     // When to look at the part again, if nothing else happens.
     Result<Clock::time_point> advance(Part& part);
+    bool leave_out(Part& part);
     void run(Part& part, Device& device);
     void finish(Result<std::vector<OpenedLease>> result);
 
@@ -40,6 +46,7 @@ private:
     Work work_;
     Answer answer_;
     std::vector<Part> parts_;
+    size_t may_leave_out_;   // so many more parts
     Clock::time_point due_;  // of the timer
     EventLoop::Subscription timer_;
 };

@@ -61,8 +61,8 @@ void log_offer_changes(const pb::Inventory& before, const std::vector<Account>& 
         for (const pb::Offer& offer : resource.offers()) {
             offered[offer.address()][resource.kind()] = offer.units();
         }
-        for (const pb::Bundle::Device& device : resource.bundle().devices()) {
-            offered[device.address()][resource.kind()] = resource.offers(0).units();
+        for (const pb::Offer& offer : resource.bundle_devices()) {
+            offered[offer.address()][resource.kind()] = offer.units();
         }
     }
     for (const Account& account : accounts) {

@@ -56,7 +56,8 @@ pb::Resource& add_resource(pb::Inventory& inventory, const PoolConfig& pool, pb:
 
 void add_offer(pb::Resource& resource, const Account& account) {
     const Assignment& given = account.device->assignment();
-    pb::Offer& offer = *resource.add_offers();
+    const bool of_bundles = resource.kind() == pb::UNIT_KIND_BUNDLE;
+    pb::Offer& offer = of_bundles ? *resource.add_bundle_devices() : *resource.add_offers();
     offer.set_address(account.device->address());
     offer.set_units(account.device->capacity().units_of(resource.kind()));
     offer.set_numa_node(given.pool->numa_hints ? given.info.numa_node : -1);
@@ -129,10 +130,17 @@ BundleAccount count_bundles(const PoolConfig& pool, const std::vector<Account>& 
         to.insert(to.end(), units.end() - count, units.end());
         return count > 0;
     };
+    const pb::Fault* stops_all = nullptr;
     bool has_link = false;
     for (const Account& account : accounts) {
+        const Assignment& given = account.device->assignment();
+        if (given.pool != &pool || given.left_out_of_bundles) continue;
         const uint32_t count = account.device->capacity().bundles.count;
-        if (account.device->assignment().pool != &pool || count == 0) continue;
+        if (count == 0) {
+            // It would be a part of them, had it been opened.
+            if (given.paused || account.device->worker().hung()) stops_all = &account.fault;
+            continue;
+        }
         bundles.count = count;  // the same on each
         bundles.devices.push_back(&account);
         add(bundles.in_use, account.in_use.units);
@@ -140,9 +148,10 @@ BundleAccount count_bundles(const PoolConfig& pool, const std::vector<Account>& 
             bundles.fault = account.fault;
         has_link = has_link || account.fault.reason() != "port_down";
     }
-    for (uint32_t index = 0; index < bundles.count && !has_link; ++index) {
+    if (!has_link && bundles.count > 0) stops_all = &bundles.devices.front()->fault;
+    for (uint32_t index = 0; index < bundles.count && stops_all != nullptr; ++index) {
         bundles.unhealthy.push_back(unit_key(pb::UNIT_KIND_BUNDLE, index));
-        bundles.fault = bundles.devices.front()->fault;
+        bundles.fault = *stops_all;
     }
     bundles.in_use = as_set(std::move(bundles.in_use));
     bundles.unhealthy = as_set(std::move(bundles.unhealthy));
@@ -159,10 +168,8 @@ pb::Inventory make_inventory(const Config& config, const std::vector<Account>& a
                 whole_pool =
                     &add_resource(inventory, pool, kind, resource_name(config, pool, kind, {}));
             }
-            if (kind == pb::UNIT_KIND_BUNDLE) {
+            if (kind == pb::UNIT_KIND_BUNDLE)
                 add_bundles(*whole_pool, pool, count_bundles(pool, accounts));
-                continue;
-            }
             for (const Account& account : accounts) {
                 const std::string& name = account.resources[kind];
                 if (account.device->assignment().pool != &pool || name.empty()) continue;

@@ -2,6 +2,7 @@
 
 #include "agent/reports/accounts.h"
 #include "proto/problem.h"
+#include "wire/protocol.h"
 
 namespace verbshare {
 namespace {
@@ -25,6 +26,11 @@ void describe_device(pb::DeviceStatus& out, const Account& account) {
     if (!given.rejection.cause().empty()) *out.add_notes() = given.rejection;
     for (const Error& note : device.capacity().notes) {
         *out.add_notes() = problem_of(note);
+    }
+    if (given.too_many_for_bundles) {
+        *out.add_notes() = problem_of(fail(E2BIG, "offers no bundles: a lease may have ",
+                                           wire::kMaxDevices, " devices, and the pool has more")
+                                          .with_fix("narrow its selectors, or split it"));
     }
     if (!account.fault.reason().empty()) *out.mutable_fault() = account.fault;
     if (const auto& limits = device.limits()) {

@@ -42,7 +42,7 @@ Error past_quota(const HeldDevice& device, Kind kind, size_t quota) {
                 device.label(), quota == 0 ? "" : ", and none is free")
         .with_fix(
             "request more rdma/mlx5-var (the pool's -var resource) in the container's "
-            "resources.limits");
+            "resources.limits, or raise the pool's bundle.vars");
 }
 
 }  // namespace

@@ -176,9 +176,9 @@ Error try_to_change(const Grants& grants, const wire::ChangePageRequest& message
 
 }  // namespace
 
-Result<> change_page(const Grants& grants, const HeldDevices& devices, wire::PageToChange page,
+Result<> change_page(const Grants& grants, const HeldDevice& device, uint32_t index,
                      uverbs::PageType type, uint32_t timeout_ms, IfAgentIsAway if_away) {
-    const HeldDevice& device = devices[page.device];
+    const wire::PageToChange page{device.header().address, index};
     const Owned<Unlocked> unlocked = make_owned<Unlocked>(std::span<const int>());
     if (!unlocked) return no_memory();
     const int64_t deadline = now_ms() + timeout_ms;

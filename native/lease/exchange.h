@@ -34,7 +34,7 @@ enum class IfAgentIsAway : uint8_t { kWait, kGiveUp };
 
 // Has the agent give a page that the caller has claimed another type. Under the ProcessLock, which
 // it lets go while it waits.
-Result<> change_page(const Grants& grants, const HeldDevices& devices, wire::PageToChange page,
+Result<> change_page(const Grants& grants, const HeldDevice& device, uint32_t index,
                      uverbs::PageType type, uint32_t timeout_ms, IfAgentIsAway if_away);
 
 // The pauses between attempts: short for an agent that restarts at once, and cheap for one that is

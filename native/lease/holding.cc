@@ -72,10 +72,7 @@ Result<> Holding::change_page(const HeldDevice& device, uint32_t index, uverbs::
         return fail(EBADF, "this process has closed the lease's fds")
             .with_fix("open the device again");
     }
-    uint32_t place = 0;
-    while (&devices_[place] != &device)
-        ++place;
-    return lease::change_page(grants_, devices_, {place, index}, type, timeout_ms_, if_away);
+    return lease::change_page(grants_, device, index, type, timeout_ms_, if_away);
 }
 
 // False if another thread is about to destroy it.

@@ -45,7 +45,7 @@ Result<> map_index(Device& device, uint32_t index, verbshare_var** result) {
                     device.held.label())
             .with_fix(
                 "request more rdma/mlx5-var (the pool's -var resource) in the container's "
-                "resources.limits");
+                "resources.limits, or raise the pool's bundle.vars");
     }
     return map_page(device, device.held.table.vars()[index], index, result);
 }

@@ -132,7 +132,12 @@ TEST_F(PageBudget, TheUsersVariablesHoldAsFarAsThePagesGo) {
 
 TEST_F(PageBudget, ABadRequestToChangeAPageIsRefusedAndChangesNothing) {
     const Path grant = node.allocate(node.units(pb::UNIT_KIND_TD, 0, 2));
-    const auto verdict = [&](wire::PageToChange page, size_t size = 32) -> std::string {
+    std::array<char, 64> nic{};
+    node.status().devices(0).address().copy(nic.data(), nic.size());
+    std::array<char, 64> unterminated{};
+    unterminated.fill('x');
+    const auto verdict = [&](wire::PageToChange page,
+                             size_t size = sizeof(wire::ChangePageRequest)) -> std::string {
         const RawClient client(grant);
         const wire::ChangePageRequest message{
             {.kind = wire::RequestKind::kChangePage, .grant_count = 1, .timeout_ms = 30000}, page};
@@ -140,15 +145,15 @@ TEST_F(PageBudget, ABadRequestToChangeAPageIsRefusedAndChangesNothing) {
         const auto reply = client.receive();
         return reply ? "done" : reply.error().message.c_str();
     };
-    EXPECT_THAT(verdict({0, 0}), HasSubstr("no process of this container"));
+    EXPECT_THAT(verdict({nic, 0}), HasSubstr("no process of this container"));
     container = node.container({grant});
     Process rank(plain_verbs({"open", "tds=1", "wait", "qps=1"}), container);
     ASSERT_TRUE(rank.says("tds: ok"));
-    EXPECT_THAT(verdict({0, 0}, 31), HasSubstr("names no page"));
-    EXPECT_THAT(verdict({1, 0}), HasSubstr("no device 1"));
-    EXPECT_THAT(verdict({0, 2}), HasSubstr("no page 2"));
-    EXPECT_THAT(verdict({0, UINT32_MAX}), HasSubstr("no page 4294967295"));
-    EXPECT_EQ(verdict({0, 0}), "done");  // its user wants no change
+    EXPECT_THAT(verdict({nic, 0}, 91), HasSubstr("names no page"));
+    EXPECT_THAT(verdict({unterminated, 0}), HasSubstr("no such device"));
+    EXPECT_THAT(verdict({nic, 2}), HasSubstr("no page 2"));
+    EXPECT_THAT(verdict({nic, UINT32_MAX}), HasSubstr("no page 4294967295"));
+    EXPECT_EQ(verdict({nic, 0}), "done");  // its user wants no change
     rank.send("\n");
     EXPECT_EQ(rank.wait(), 0) << rank.output();
 }

@@ -108,6 +108,11 @@ TEST_F(Bundles, TheSmallestDeviceSetsTheCountAndSaysWhy) {
     EXPECT_THAT(notes(kSecondNic), AllOf(HasSubstr("offers 2 of the 20 bundles asked for"),
                                          HasSubstr("each takes 17 of the 49 pages")));
     EXPECT_TRUE(eventually([&] { return device(kFirstNic).stock_pages() == 2 * 17; }));
+
+    // The pages of the bundles that are not offered are left to the single units.
+    restart_with(pool_with("vars: 0, bundle: {name: hca, count: 1000}"));
+    EXPECT_THAT(offers(), Contains("rdma/mlx5-td " + kFirstNic + " 105"));
+    EXPECT_THAT(notes(kFirstNic), IsEmpty());
 }
 
 TEST_F(Bundles, AreHealthyWhileAnyPortIsUp) {
@@ -125,26 +130,64 @@ TEST_F(Bundles, AreHealthyWhileAnyPortIsUp) {
     await_healthy(3, kBundle);
 }
 
+TEST_F(Bundles, AContainerGoesOnWithTheDevicesThatWork) {
+    boot_two_nics();
+    const Container container = start("job");
+    sim().fault(kFirstNic, "unbind");
+    await_healthy(0, kBundle);
+    EXPECT_THAT(hello(container), AllOf(Not(HasSubstr("mlx5_0")), HasSubstr("mlx5_1")));
+    EXPECT_TRUE(pods.start(container));
+
+    sim().fault(kSecondNic, "unbind");
+    ASSERT_TRUE(eventually([&] { return device(kSecondNic).has_fault(); }));
+    EXPECT_THAT(ScriptedHolder(inside(container)).ask("open"), HasSubstr("reset or removed"));
+    sim().fault(kFirstNic, "bind");
+    sim().fault(kSecondNic, "bind");
+    await_healthy(3, kBundle);
+    EXPECT_THAT(hello(container), AllOf(HasSubstr("mlx5_0"), HasSubstr("mlx5_1")));
+}
+
+TEST_F(Bundles, WaitForADeviceThatIsPausedBeforeItIsFirstOpened) {
+    start_simulator({.topology = "devices: [{count: 2}]"});
+    pb::Inventory last;
+    last.add_paused(kSecondNic);
+    must(state().create());
+    publish(last);
+    restart_with(pool_with(kOnlyBundles + "bundle: {name: hca, count: 3}"));
+    EXPECT_THAT(offers(), ElementsAre("rdma/hca  3, 3 paused"));
+}
+
+TEST_F(Bundles, APoolOfMoreDevicesThanALeaseCanHaveOffersNoneAndSaysWhy) {
+    boot({.topology = "devices: [{count: 65, uars: 32, vars: 0}]",
+          .config = pool_with(kOnlyBundles + "bundle: {count: 1, threadDomains: 1}")});
+    EXPECT_THAT(offers(), IsEmpty());
+    EXPECT_THAT(notes(kFirstNic), HasSubstr("a lease may have 64 devices"));
+}
+
 TEST_F(Bundles, WaitForADeviceThatIsAwayAndThenGoOnWithoutIt) {
-    boot_two_nics("threadDomains: 1, vars: 0, ");
+    boot_two_nics();
     sim().fault(kSecondNic, "unbind");
     await_healthy(0, kBundle);
     start_agent();
-    EXPECT_THAT(offers(), Contains("rdma/hca  3, 3 absent"));
+    EXPECT_THAT(offers(), ElementsAre("rdma/hca  3, 3 absent"));
 
     agent().stop();
     pb::Inventory last = inventory();
-    pb::Offer& away = *last.mutable_resources(0)->mutable_offers(1);
+    pb::Offer& away = *last.mutable_resources(0)->mutable_bundle_devices(1);
     away.mutable_fault()->set_since_unix_seconds(std::time(nullptr) - 6 * 60L);
     publish(last);
-    start_agent();
+    for (int restarts = 0; restarts < 2; ++restarts) {
+        start_agent();
+        EXPECT_TRUE(agent().says("device left out of new bundles"));
+        EXPECT_EQ(device(kSecondNic).fault().reason(), "absent");
+    }
     await_healthy(3, kBundle);
     start("job");
     EXPECT_THAT(leases(), ElementsAre(kFirstNic + " ready 4 0"));
 
     sim().fault(kSecondNic, "bind");
     EXPECT_TRUE(eventually([&] {
-        const pb::Resource bundle = inventory().resources(1);
+        const pb::Resource bundle = inventory().resources(0);
         return bundle.bundle().devices_size() == 2 && bundle.offers(0).unhealthy().empty();
     }));
 }

@@ -62,6 +62,7 @@ TEST(BundleKeys, ANameThatClashesIsAnErrorWithBothLines) {
                             HasSubstr("(line 9): pools[1].bundle (line 6) also gives"),
                             HasSubstr("(line 11): pools[3].resourceName (line 10) also gives")));
     EXPECT_THAT(with_keys("bundle: {name: mlx5-0-td}").errors, IsEmpty());
+    EXPECT_THAT(with_keys("threadDomains: 0, bundle: {name: mlx5-td}").errors, IsEmpty());
 }
 
 TEST(BundleKeys, ItsSizeIsANumberWithinTheLimit) {
@@ -70,6 +71,8 @@ TEST(BundleKeys, ItsSizeIsANumberWithinTheLimit) {
                   .bundle.value_or(BundleConfig())
                   .thread_domains,
               16384U);
+    EXPECT_THAT(with_keys("bundle: {threadDomains: 0}").errors,
+                ElementsAre(HasSubstr("from 1 to")));
     for (const std::string size : {"auto", "16385", "-1", "010", "1.5"}) {
         EXPECT_THAT(with_keys("bundle: {vars: " + size + "}").errors,
                     ElementsAre(HasSubstr("from 0 to 16384")))

@@ -80,7 +80,7 @@ private:
             pool.memlock = coin() ? kUnlimitedMemlock : (below(5000) + 1024ULL) << (10 + below(24));
         if (coin()) {
             pool.bundle = {fmt::format("{}{}", pick({"hca_", "a.io/0x", "1e"}), index), units(),
-                           below(100), below(3)};
+                           1 + below(100), below(3)};
         }
         for (const std::string& name : some({"Z", "y", "_"})) {
             pool.env.emplace_back().set_name(fmt::format("{}{}", name, index));

@@ -83,7 +83,7 @@ TEST(Migrate, AResourceBecomesABundleAndNothingElse) {
     EXPECT_THAT(names_of(migration), ElementsAre("rdma/fabric"));
     const PoolConfig pool = config_of(migration).pools.at(0);
     EXPECT_EQ(pool.bundle->count, 1000);
-    EXPECT_EQ(pool.bundle->thread_domains, BundleConfig().thread_domains);
+    EXPECT_EQ(pool.bundle->thread_domains, 32U);
     EXPECT_EQ(pool.thread_domains, 0);
     EXPECT_EQ(pool.vars, 0);
     EXPECT_TRUE(pool.rdma_cm);
