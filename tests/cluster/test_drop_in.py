@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster import RIG, SOURCE, Cluster, Failure, Object, run, wait_for
+from cluster import RIG, SOURCE, Cluster, Failure, Object, wait_for
 from drop_in import BUNDLE, FILES, FULL_MIB, MEMLOCK_MIB, MPI_IMAGE, MigratedRelease, demonstrate, may_lock
 from release import REAL_DRIVER, SIMULATOR_DIR, Release, load_images
 from workloads import HELLO, Namespace, container, units_seen
@@ -101,7 +101,8 @@ def test_open_mpi_runs_between_two_pods(cluster: Cluster, release: MigratedRelea
 
 @pytest.mark.skipif("VERBSHARE_TEST_LONG" not in os.environ or REAL_DRIVER, reason="it takes minutes; use --long")
 def test_the_demo_registers_256_mib(cluster: Cluster) -> None:
-    assert "received 256 MiB with 0 wrong words" in run(SOURCE / "tests/cluster/demo", "--drop-in")
+    output = subprocess.check_output([SOURCE / "tests/cluster/demo", "--drop-in"], text=True)
+    assert "received 256 MiB with 0 wrong words" in output
 
 
 def test_kubectl_exec_gets_the_lease(release: Release, tenant: Namespace) -> None:
