@@ -17,7 +17,7 @@ from release import REAL_DRIVER, SIMULATOR_DIR, Release, load_images
 from workloads import HELLO, Namespace, container, units_seen
 
 TD_UNITS = 2
-BUNDLE_TDS = 16
+BUNDLE_TDS = 32
 OLD_COUNT = 63
 # It opens the NIC once, and ends on SIGTERM.
 OPEN_AND_WAIT = ["sh", "-c", "trap exit TERM; ibv_devinfo; sleep 1d & wait"]
