@@ -28,6 +28,17 @@ def mpi_image(cluster: Cluster) -> None:
     load_images(cluster, ("mpi",))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_grants_left(cluster: Cluster) -> Iterator[None]:
+    """A new agent reserves the pages of a grant that never opened, until the plugin finds its pod gone.
+
+    These are not of the next tests' resources, so that would change the NIC's books under one of them.
+    """
+    yield
+    Release(cluster).uninstall()
+    cluster.run("find", "/var/lib/verbshare/grants", "-mindepth", "1", "-delete")
+
+
 @pytest.fixture
 def release(cluster: Cluster) -> Release:
     release = MigratedRelease(cluster, TD_UNITS)

@@ -41,5 +41,6 @@ device_run(simulator system roce "Programs.Hello*" --topology tests/source/tests
 # libmlx5 offers TDs without BlueFlame.
 device_run(vm system default "-${special}")
 device_run(vm new default "-${special}:Agent*:Driver*:FirstStage*")
+set_property(TEST vm/default/new-rdma-core APPEND PROPERTY ENVIRONMENT LONG_ONLY=1)
 device_run(vm system scarce "Scarce*" --vars 1 --devices 2)
 device_run(vm new no-blueflame "NoBlueFlame*" --no-blueflame)
