@@ -18,7 +18,6 @@ using config::Field;
 using config::lower_case;
 using config::shown;
 
-constexpr size_t kMaxListedProblems = 100;
 constexpr size_t kMaxPoolNameLength = 59;  // a bundle's may be longer, since it gets no -var
 constexpr const char* kGiveTheConfig =
     "give its config.json, or the output of `kubectl -n NAMESPACE get configmap rdma-devices -o "
@@ -276,11 +275,11 @@ std::vector<OldResource> read_resources(const Field& top, config::Problems& note
     return resources;
 }
 
-// Text is always in quotes, since Helm takes 1021 or `no` for something else.
 // Twice the default, since a pod often has a rank for each of eight GPUs, and UCX takes three pages
 // for each on every NIC.
 constexpr int kBundleSize = 32;
 
+// Text is always in quotes, since Helm takes 1021 or `no` for something else.
 void write_config(YAML::Emitter& out, const std::vector<OldResource>& resources) {
     using namespace YAML;
     out << BeginMap << "pools" << BeginSeq;
@@ -333,19 +332,6 @@ std::vector<OldResource> read_old_file(std::string_view text, config::Problems& 
                           notes);
 }
 
-std::vector<std::string> list_problems(std::string_view file, const config::Problems& problems) {
-    std::vector<std::string> lines;
-    for (const auto& [line, problem] : problems.by_line) {
-        if (lines.size() == kMaxListedProblems) {
-            lines.push_back(
-                fmt::format("{}: and {} more", file, problems.seen.size() - kMaxListedProblems));
-            break;
-        }
-        lines.push_back(fmt::format("{}: {}", file, problem));
-    }
-    return lines;
-}
-
 }  // namespace
 
 Migration migrate(std::string_view text, std::string_view file_name) {
@@ -355,10 +341,10 @@ Migration migrate(std::string_view text, std::string_view file_name) {
     try {
         resources = read_old_file(text, errors, notes);
     } catch (const YAML::Exception& error) {
-        errors.add(0, fmt::format("line {}: {}", std::max(error.mark.line, 0) + 1, error.msg));
+        errors.add(error);
     }
-    Migration migration{.notes = list_problems(file_name, notes),
-                        .errors = list_problems(file_name, errors)};
+    Migration migration{.notes = notes.lines(file_name, "more"),
+                        .errors = errors.lines(file_name, "more")};
     if (!migration.errors.empty()) return migration;
 
     YAML::Emitter config;

@@ -11,8 +11,6 @@ namespace {
 
 using namespace config;
 
-constexpr size_t kMaxErrors = 100;
-
 // A map whose keys are the user's own.
 Shape<std::vector<pb::Variable>> variables() {
     const auto read = [](const Field& env, std::vector<pb::Variable>& out) {
@@ -243,15 +241,11 @@ LoadedConfig parse_config(std::string_view text, std::string_view file_name) {
         Config config = read_config(load_document(std::string(text)), problems);
         if (problems.seen.empty()) return {std::move(config)};
     } catch (const YAML::Exception& error) {
-        problems.add(0, fmt::format("line {}: {}", std::max(error.mark.line, 0) + 1, error.msg));
+        problems.add(error);
     }
     LoadedConfig loaded;
-    for (const auto& [line, problem] : problems.by_line) {
-        const bool last = loaded.errors.size() == kMaxErrors;
-        const std::string rest =
-            fmt::format("and {} more errors", problems.seen.size() - kMaxErrors);
-        loaded.errors.push_back(printable(fmt::format("{}: {}", file_name, last ? rest : problem)));
-        if (last) break;
+    for (const std::string& line : problems.lines(file_name, "more errors")) {
+        loaded.errors.push_back(printable(line));
     }
     return loaded;
 }

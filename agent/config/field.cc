@@ -17,6 +17,23 @@ Field value_at(const Field& map, std::string_view key, const YAML::Node& value, 
 
 }  // namespace
 
+void Problems::add(const YAML::Exception& error) {
+    add(0, fmt::format("line {}: {}", std::max(error.mark.line, 0) + 1, error.msg));
+}
+
+std::vector<std::string> Problems::lines(std::string_view file, std::string_view more) const {
+    constexpr size_t kMaxListed = 100;
+    std::vector<std::string> listed;
+    for (const auto& [line, problem] : by_line) {
+        if (listed.size() == kMaxListed) {
+            listed.push_back(fmt::format("{}: and {} {}", file, seen.size() - kMaxListed, more));
+            break;
+        }
+        listed.push_back(fmt::format("{}: {}", file, problem));
+    }
+    return listed;
+}
+
 std::string Field::place() const {
     return path.empty() ? fmt::format("line {}", line) : fmt::format("{} (line {})", path, line);
 }

@@ -14,6 +14,10 @@ struct Problems {
     void add(int line, const std::string& text) {
         if (seen.insert(text).second) by_line.emplace(line, text);
     }
+    void add(const YAML::Exception& error);
+    // In order of line, each after the file's name. Past the first 100, a last one counts the rest,
+    // as in "and 3 `more`".
+    std::vector<std::string> lines(std::string_view file, std::string_view more) const;
 
     std::set<std::string> seen;
     std::multimap<int, std::string> by_line;
