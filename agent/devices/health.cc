@@ -107,7 +107,7 @@ UnitSet unbacked_units(const Capacity& capacity, bool blueflame, const LeaseRepo
 
     // A bundle goes only where the single units could not make up what is missing. The others are
     // then taken out of the sums.
-    const Amount bundle{capacity.bundles.pages_of_one(blueflame) + 1, capacity.bundles.var_units};
+    const Amount bundle{capacity.bundles.pages_of_one(blueflame), capacity.bundles.var_units};
     const auto vars = static_cast<uint32_t>(free_vars.size());
     const Amount singles{static_cast<uint32_t>(free_tds.size()) + (blueflame ? vars : 0), vars};
     Amount held = report.held;

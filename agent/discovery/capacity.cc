@@ -144,7 +144,7 @@ Bundles plan_bundles(const DeviceLimits& limits, const PoolConfig& pool, Room ro
                      std::vector<Error>& notes) {
     const BundleConfig& asked = *pool.bundle;
     Bundles bundles{.td_units = asked.thread_domains, .var_units = asked.vars};
-    const uint32_t price = bundles.pages_of_one(limits.blueflame) + 1;
+    const uint32_t price = bundles.pages_of_one(limits.blueflame);
     const uint32_t by_pages = room.pages / price;
     const uint32_t by_vars = asked.vars > 0 ? room.vars / asked.vars : UINT32_MAX;
     // One container may have them all, and its lease's table must list their pages.
@@ -224,7 +224,7 @@ Capacity plan_capacity(const DeviceLimits& limits, const PoolConfig& pool, uint3
         notes.clear();  // the smallest device says why
     }
 
-    const uint32_t taken = bundles.count * (bundles.pages_of_one(limits.blueflame) + 1);
+    const uint32_t taken = bundles.count * bundles.pages_of_one(limits.blueflame);
     room = {.pages = pages - taken,
             .vars = room.vars - bundles.count * bundles.var_units,
             .for_auto = std::min(room.for_auto - std::min(taken, room.for_auto / 2), most - taken)};

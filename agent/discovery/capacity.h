@@ -31,11 +31,14 @@ uint32_t var_pages(const DeviceLimits& limits);
 
 struct Bundles {
     uint32_t count = 0;
-    // What each stands for. It also has a shared page of its own.
+    // What each stands for.
     uint32_t td_units = 0;
     uint32_t var_units = 0;
 
-    uint32_t pages_of_one(bool blueflame) const { return td_units + (blueflame ? var_units : 0); }
+    // With its shared page.
+    uint32_t pages_of_one(bool blueflame) const {
+        return td_units + (blueflame ? var_units : 0) + 1;
+    }
     bool operator==(const Bundles&) const = default;
 };
 

@@ -53,7 +53,7 @@ TEST(UnbackedUnits, LeaveNoBundleThatTheStockCannotServe) {
                           .bundles = {up_to(5), up_to(6), up_to(2)}};
         const auto needs = [&](uint32_t tds, uint32_t vars, uint32_t bundles) {
             return Amount{2 * tds + (blueflame ? 2 : 1) * vars +
-                              bundles * (capacity.bundles.pages_of_one(blueflame) + 1),
+                              bundles * capacity.bundles.pages_of_one(blueflame),
                           vars + bundles * capacity.bundles.var_units};
         };
         const Amount all = needs(capacity.td_units, capacity.var_units, capacity.bundles.count);
