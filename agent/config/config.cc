@@ -88,6 +88,7 @@ Shape<PoolConfig> pool_keys() {
         {"memlock", &PoolConfig::memlock, optional(memlock)},
         {"placement", &PoolConfig::placement,
          choice<pb::Placement>({"pack", "spread", "perDevice"})},
+        {"overUse", &PoolConfig::evict_over_use, choice<bool>({"report", "evict"})},
         {"rdmaCM", &PoolConfig::rdma_cm, flag},
         {"deviceNode", &PoolConfig::real_device_node, choice<bool>({"standIn", "real"})},
         {"requirePortActive", &PoolConfig::require_port_active, flag},

@@ -64,6 +64,7 @@ struct PoolConfig {
     std::optional<BundleConfig> bundle;
     bool preload = false;             // for its TD and VAR units; a bundle always has it
     std::optional<uint64_t> memlock;  // in bytes
+    bool evict_over_use = false;
 };
 
 struct Config {

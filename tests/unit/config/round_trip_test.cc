@@ -76,6 +76,7 @@ private:
                         .require_port_active = coin(),
                         .numa_hints = coin()};
         pool.preload = coin();
+        pool.evict_over_use = coin();
         if (coin())
             pool.memlock = coin() ? kUnlimitedMemlock : (below(5000) + 1024ULL) << (10 + below(24));
         if (coin()) {
@@ -121,7 +122,8 @@ auto fields_of(const PoolConfig& pool) {
     return std::tuple(pool.preload, pool.memlock, pool.name, is.vendors, is.device_ids, is.drivers,
                       is.if_names, is.link_types, is.pci_addresses, is.function_types,
                       pool.thread_domains, pool.vars, pool.placement, pool.rdma_cm,
-                      pool.real_device_node, pool.require_port_active, pool.numa_hints, rest);
+                      pool.real_device_node, pool.require_port_active, pool.numa_hints,
+                      pool.evict_over_use, rest);
 }
 
 TEST(ConfigProperty, AnyConfigThatIsFormattedReadsBackTheSame) {

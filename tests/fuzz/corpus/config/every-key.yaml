@@ -17,6 +17,7 @@ pools:
   preload: true
   memlock: 256Mi
   placement: perDevice
+  overUse: evict
   rdmaCM: true
   deviceNode: real
   requirePortActive: false
