@@ -7,6 +7,17 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
 ---
 apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "verbshare"
+  namespace: "verbshare"
+  labels:
+    app.kubernetes.io/instance: verbshare
+    app.kubernetes.io/name: verbshare
+    app.kubernetes.io/version: 0.1.0
+automountServiceAccountToken: false
+---
+apiVersion: v1
 kind: ConfigMap
 metadata:
   name: "verbshare"
@@ -64,6 +75,7 @@ spec:
       tolerations:
       - effect: NoSchedule
         operator: Exists
+      serviceAccountName: "verbshare"
       containers:
         - name: agent
           image: "localhost/verbshare:0.1.0"

@@ -29,6 +29,8 @@ paths:
   # first, and runs the hook in the second as root. So neither may be inside the state directory.
   cdi: /var/run/cdi
   hook: /var/lib/verbshare-hook
+  # Node Feature Discovery's local files. It is used only with nodeFeatures.enabled.
+  nodeFeatures: /etc/kubernetes/node-feature-discovery/features.d
 
 agent:
   logLevel: info
@@ -56,7 +58,33 @@ plugin:
     runAsGroup: 0
     seccompProfile: {type: RuntimeDefault}
 
-# text or json, for both daemons.
+# A third container, which reports Events and a node condition, and evicts for `overUse: evict`.
+# It alone gets an API token.
+kube:
+  enabled: false
+  evictAfterSeconds: 60
+  logLevel: info
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+  securityContext:
+    allowPrivilegeEscalation: false
+    capabilities: {drop: [ALL]}
+    readOnlyRootFilesystem: true
+    runAsUser: 0
+    runAsGroup: 0
+    seccompProfile: {type: RuntimeDefault}
+
+# Labels for the node's link types, NIC models and NIC count, through Node Feature Discovery.
+nodeFeatures:
+  enabled: false
+
+serviceAccount:
+  create: true
+  # Empty for the release's name.
+  name: ""
+  annotations: {}
+
+# text or json, for all the daemons.
 logFormat: text
 
 nodeSelector:

@@ -39,9 +39,9 @@ def test_chart_and_examples_have_the_projects_version() -> None:
 
 
 def test_by_default_there_is_one_daemonset_with_no_host_namespace_or_api_access() -> None:
-    assert set(render({})) == {"ConfigMap/verbshare", "DaemonSet/verbshare"}
+    assert set(render({})) == {"ConfigMap/verbshare", "DaemonSet/verbshare", "ServiceAccount/verbshare"}
     pod = pod_template({})["spec"]
-    assert not {"hostNetwork", "hostPID", "hostIPC", "serviceAccountName"} & set(pod)
+    assert not {"hostNetwork", "hostPID", "hostIPC"} & set(pod)
     assert pod["automountServiceAccountToken"] is False
 
 
@@ -74,13 +74,6 @@ def test_only_the_agent_gets_the_hooks_directories_and_only_for_memlock(values: 
         assert by_name(pod["volumes"])[name]["hostPath"] == {"path": path, "type": "DirectoryOrCreate"}
         assert name not in by_name(plugin["volumeMounts"])
         assert name not in by_name(pod_template(values)["spec"]["volumes"])
-
-
-def test_values_reused_from_a_release_without_the_hooks_directories() -> None:
-    old = {"paths": {"cdi": None, "hook": None}}
-    assert render(old) == render({})
-    result = helm("template", values=old | {"config": {"pools": [{"resourceName": "a", "memlock": "1Gi"}]}})
-    assert "memlock needs paths.cdi and paths.hook" in result.stderr
 
 
 def test_a_change_of_config_rolls_the_pods() -> None:

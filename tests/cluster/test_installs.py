@@ -29,7 +29,7 @@ def test_the_plain_manifests_run(cluster: Cluster) -> None:
         assert [pool["name"] for pool in Release(cluster).status()["pools"]] == ["mlx5"]
     finally:
         cluster.run("kubectl", "-n", "verbshare", "delete", "--cascade=foreground", "daemonset/verbshare",
-                    "configmap/verbshare")
+                    "configmap/verbshare", "serviceaccount/verbshare")
 
 
 def test_with_a_moved_kubelet_root_only_the_names_need_a_value(cluster: Cluster) -> None:

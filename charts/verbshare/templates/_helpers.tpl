@@ -1,3 +1,13 @@
+{{/* Fills in the values that a release of 0.1.0 lacks. A template that reads one calls this first. */}}
+{{- define "verbshare.addNewDefaults" -}}
+{{- range $section, $defaults := .Files.Get "files/new-defaults.yaml" | fromYaml }}
+  {{- range $key, $value := get $.Values $section | default dict }}
+    {{- $_ := set $defaults $key $value }}
+  {{- end }}
+  {{- $_ := set $.Values $section $defaults }}
+{{- end }}
+{{- end }}
+
 {{- define "verbshare.name" -}}
 {{ .Values.nameOverride | default .Chart.Name }}
 {{- end }}
@@ -25,17 +35,39 @@ app.kubernetes.io/component: node
 app.kubernetes.io/component: simulator
 {{- end }}
 
+{{/* The labels of every object. */}}
+{{- define "verbshare.labels" -}}
+{{- $labels := include "verbshare.releaseLabels" . | fromYaml }}
+{{- $_ := set $labels "app.kubernetes.io/version" .Chart.AppVersion }}
+{{- $_ := set $labels "app.kubernetes.io/managed-by" .Release.Service }}
+{{- $_ := set $labels "helm.sh/chart" (printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_") }}
+{{- merge $labels (.Values.commonLabels | default dict) | toYaml }}
+{{- end }}
+
 {{/* An object's metadata, from a list of the context, a suffix for the name, and more labels. */}}
 {{- define "verbshare.metadata" -}}
-{{- $root := index . 0 }}
-{{- $labels := include "verbshare.releaseLabels" $root | fromYaml }}
-{{- $_ := set $labels "app.kubernetes.io/version" $root.Chart.AppVersion }}
-{{- $_ := set $labels "app.kubernetes.io/managed-by" $root.Release.Service }}
-{{- $_ := set $labels "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_") -}}
+{{- $root := index . 0 -}}
 name: {{ print (include "verbshare.fullname" $root) (index . 1) | quote }}
 namespace: {{ $root.Release.Namespace | quote }}
 labels:
-  {{- merge $labels (index . 2 | default dict) | toYaml | nindent 2 }}
+  {{- merge (include "verbshare.labels" $root | fromYaml) (index . 2 | default dict) | toYaml | nindent 2 }}
+{{- end }}
+
+{{- define "verbshare.serviceAccountName" -}}
+{{- include "verbshare.addNewDefaults" . }}
+{{- with .Values.serviceAccount }}
+  {{- if and $.Values.kube.enabled (not .create) (not .name) }}
+    {{- fail "kube.enabled would give its rights to the namespace's default service account; set serviceAccount.name, or serviceAccount.create=true" }}
+  {{- end }}
+  {{- .name | default (.create | ternary (include "verbshare.fullname" $) "default") }}
+{{- end }}
+{{- end }}
+
+{{/* The names of the pools that have `overUse: evict`, or nothing. */}}
+{{- define "verbshare.evicts" -}}
+{{- range (.Values.config | default dict).pools }}
+  {{- if eq (.overUse | default "") "evict" }} {{ .resourceName }}{{ end }}
+{{- end }}
 {{- end }}
 
 {{- define "verbshare.image" -}}
@@ -69,9 +101,6 @@ one can run code as root on the node, so only the agent gets them.
 {{- range $pool := (.Values.config | default dict).pools }}
   {{- if $pool.memlock }}
     {{- $dirs = pick $.Values.paths "cdi" "hook" }}
-  {{- end }}
-  {{- if and $pool.memlock (ne (len $dirs) 2) }}
-    {{- fail "memlock needs paths.cdi and paths.hook; upgrade with --reset-then-reuse-values, not --reuse-values" }}
   {{- end }}
 {{- end }}
 {{- toYaml $dirs }}

@@ -1,3 +1,4 @@
+{{- include "verbshare.addNewDefaults" . }}
 {{- $state := .Values.paths.state }}
 {{- $simulated := .Values.simulator.enabled }}
 {{- $hookDirs := include "verbshare.hookDirs" . | fromYaml }}
@@ -25,6 +26,7 @@ spec:
         {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       {{- include "verbshare.podSettings" . | nindent 6 }}
+      serviceAccountName: {{ include "verbshare.serviceAccountName" . | quote }}
       containers:
         - name: agent
           {{- include "verbshare.image" . | nindent 10 }}
@@ -108,7 +110,13 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             # The directory, because the kubelet makes a new socket when it restarts.
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+        {{- if .Values.kube.enabled }}
+        {{- include "verbshare.kubeContainer" . | trim | nindent 8 }}
+        {{- end }}
       volumes:
+        {{- if .Values.kube.enabled }}
+        {{- include "verbshare.kubeVolumes" . | trim | nindent 8 }}
+        {{- end }}
         - name: config
           configMap: {name: {{ include "verbshare.fullname" . | quote }}}
         - name: state

@@ -1,0 +1,23 @@
+# The defaults of values.yaml that the templates need and 0.1.0 did not have. `helm upgrade
+# --reuse-values` puts the old chart's values in place of that file, which no template can read.
+paths:
+  cdi: /var/run/cdi
+  hook: /var/lib/verbshare-hook
+  nodeFeatures: /etc/kubernetes/node-feature-discovery/features.d
+kube:
+  enabled: false
+  evictAfterSeconds: 60
+  logLevel: info
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+  securityContext:
+    allowPrivilegeEscalation: false
+    capabilities: {drop: [ALL]}
+    readOnlyRootFilesystem: true
+    runAsUser: 0
+    runAsGroup: 0
+    seccompProfile: {type: RuntimeDefault}
+nodeFeatures:
+  enabled: false
+serviceAccount:
+  create: true
