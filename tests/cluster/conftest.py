@@ -2,15 +2,18 @@
 
 import contextlib
 import itertools
+import os
 from collections.abc import Iterator
 
 import pytest
 
-from cluster import Cluster, Failure, Unavailable, new_cluster, wait_for
+from cluster import SOURCE, Cluster, Failure, Unavailable, new_cluster, wait_for
 from release import Release, load_images
 from workloads import Namespace
 
 numbers = itertools.count()
+# For `kubectl verbshare`.
+os.environ["PATH"] += f":{SOURCE}/kubectl"
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +24,11 @@ def cluster() -> Iterator[Cluster]:
             yield made
     except Unavailable as reason:
         pytest.skip(str(reason))
+
+
+@pytest.fixture(scope="session")
+def holder_image(cluster: Cluster) -> None:
+    load_images(cluster, ("holder",))
 
 
 @pytest.fixture

@@ -51,12 +51,13 @@ class Release:
         self.await_capacity()
 
     def install_if_absent(self) -> None:
-        if not self.pods() or self.cluster.node_resources("allocatable") != self.capacity:
+        if len(self.pods()) != 1 or self.cluster.node_resources("allocatable") != self.capacity:
             self.install()
 
     def await_rollout(self) -> None:
         self.cluster.run("kubectl", "-n", "verbshare", "rollout", "status", "daemonset/verbshare",
                          f"--timeout={120 * WAIT_FACTOR}s")
+        wait_for("the old pod of a surge to go", lambda: len(self.pods()) == 1)
 
     def await_capacity(self) -> None:
         def offered() -> dict[str, int]:
@@ -73,7 +74,10 @@ class Release:
         wait_for("the release's pods to go", lambda: not self.cluster.get(PODS)["items"])
 
     def pods(self, component: str = "node") -> list[Object]:
-        return list(self.cluster.get(f"{PODS}?labelSelector=app.kubernetes.io/component={component}")["items"])
+        """During a surge there are two. One that is being deleted comes last, and else the newest first."""
+        pods = self.cluster.get(f"{PODS}?labelSelector=app.kubernetes.io/component={component}")["items"]
+        return sorted(pods, reverse=True, key=lambda pod: (
+            "deletionTimestamp" not in pod["metadata"], int(pod["metadata"]["labels"]["pod-template-generation"])))
 
     def ctl(self, *arguments: str) -> str:
         return self.cluster.run(BUILD / "bin/verbsharectl", *arguments)

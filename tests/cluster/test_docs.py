@@ -32,7 +32,7 @@ def test_the_commands_work(cluster: Cluster, page: Path, tmp_path: Path, request
         request.getfixturevalue("release")
     # A checkout in which the commands may leave files.
     (tmp_path / "build").mkdir()
-    for folder in ("charts", "deploy"):
+    for folder in ("charts", "deploy", "kubectl"):
         (tmp_path / folder).symlink_to(SOURCE / folder)
     print(cluster.run("env", "-C", tmp_path, "NODE=one-node", f"VERBSHARE_BUILD_DIR={BUILD}",
                       "bash", "-euxo", "pipefail", "-c", script(page)))
