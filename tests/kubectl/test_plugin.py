@@ -143,7 +143,7 @@ def test_why_shows_a_failing_pods_containers_and_only_its_own_notices_and_events
         {"name": "main"} | crashing("no TD left"), {"name": "healed"} | crashing("once") | RUNNING,
         {"name": "late", "state": {"waiting": {"reason": "CreateContainerConfigError", "message": "paused"}}}]})
     fleet.event("pod", "BackOff")
-    fleet.event("pod", "RDMADeviceReset")
+    fleet.event("pod", "RDMAPDsExhausted")
     fleet.event("pod", "FailedMount", uid="an earlier pod's")
     assert reasons(fleet.json("why", "pod")) == ["Exited", "CreateContainerConfigError", "RDMAPDsExhausted", "BackOff"]
 
@@ -212,8 +212,8 @@ def test_what_a_user_may_not_list_is_noted_and_not_guessed(fleet: Fleet) -> None
     fleet.pod("new", "", asks(1), status={"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]})
     fleet.cluster |= {"forbidden": ["pods"], "own_namespaces": ["default", "verbshare"]}
     report = fleet.json("status")
-    assert (by_name(report["nodes"]), report["resources"][0]["free"]) == ({"a": ["Unhealthy"]}, None)
-    assert by_name(fleet.json("status", "--verbshare-namespace=verbshare")["nodes"]) == {"a": ["RDMAPortDown"]}
+    assert (by_name(report["nodes"]), report["resources"][0]["free"]) == ({"a": ["RDMAPortDown"]}, None)
+    assert by_name(fleet.json("status", "--verbshare-namespace=default")["nodes"]) == {"a": ["Unhealthy"]}
     fleet.cluster["forbidden"] = ["pods", "nodes"]
     report = fleet.json("why", "new")
     assert (reasons(report), report["nodes"]) == (["Unschedulable"], [])
