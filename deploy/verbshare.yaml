@@ -42,13 +42,14 @@ metadata:
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: "verbshare"
-      app.kubernetes.io/instance: "verbshare"
       app.kubernetes.io/component: node
+      app.kubernetes.io/instance: verbshare
+      app.kubernetes.io/name: verbshare
   updateStrategy:
-    rollingUpdate:
-      maxUnavailable: 10%
     type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 10%
   template:
     metadata:
       labels:
@@ -58,11 +59,9 @@ spec:
       annotations:
         kubectl.kubernetes.io/default-container: agent
     spec:
+      serviceAccountName: "verbshare"
       automountServiceAccountToken: false
       enableServiceLinks: false
-      priorityClassName: system-node-critical
-      nodeSelector:
-        kubernetes.io/os: linux
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -72,10 +71,12 @@ spec:
                 operator: NotIn
                 values:
                 - "true"
+      nodeSelector:
+        kubernetes.io/os: linux
       tolerations:
       - effect: NoSchedule
         operator: Exists
-      serviceAccountName: "verbshare"
+      priorityClassName: "system-node-critical"
       containers:
         - name: agent
           image: "localhost/verbshare:0.1.0"
@@ -89,6 +90,7 @@ spec:
             - --log-level=info
             - --log-format=text
           env:
+            - {name: VERBSHARE_GENERATION, valueFrom: {fieldRef: {fieldPath: "metadata.labels['pod-template-generation']"}}}
             # For verbsharectl.
             - {name: VERBSHARE_STATE_DIR, value: /var/lib/verbshare}
           securityContext:
@@ -125,6 +127,8 @@ spec:
             - --metrics-address=:9477
             - --log-level=info
             - --log-format=text
+          env:
+            - {name: VERBSHARE_GENERATION, valueFrom: {fieldRef: {fieldPath: "metadata.labels['pod-template-generation']"}}}
           ports:
             - {name: metrics, containerPort: 9477}
           securityContext:

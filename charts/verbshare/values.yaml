@@ -1,3 +1,4 @@
+# README.md describes every value.
 image:
   # No image is published. Build one, push it, and name it here: see docs/install.md.
   repository: localhost/verbshare
@@ -9,13 +10,22 @@ image:
 imagePullSecrets: []
 nameOverride: ""
 fullnameOverride: ""
+commonLabels: {}
 
-# The agent's config file, the same on every node: see docs/configuration.md. Empty, it puts every
+# The agent's config file, for the nodes in no group: see docs/configuration.md. Empty, it puts every
 # mlx5 PF in one pool, which yields rdma/mlx5-td and rdma/mlx5-var. A change rolls the pods.
 # This adds rdma/mlx5, a bundle for pods that know nothing of verbshare:
 #   config:
 #     pools: [{resourceName: mlx5, bundle: {}}]
 config: {}
+
+# A config, and a DaemonSet, for the nodes whose nodeGroupLabel has the group's name as its value:
+#   nodeGroups:
+#     storage:
+#       config:
+#         pools: [{resourceName: mlx5, threadDomains: 256}]
+nodeGroups: {}
+nodeGroupLabel: verbshare/node-group
 
 # Directories on the nodes.
 paths:
@@ -65,7 +75,7 @@ kube:
   evictAfterSeconds: 60
   logLevel: info
   resources:
-    requests: {cpu: 5m, memory: 16Mi}
+    requests: {cpu: 5m, memory: 24Mi}
   securityContext:
     allowPrivilegeEscalation: false
     capabilities: {drop: [ALL]}
@@ -101,12 +111,23 @@ affinity:
 tolerations:
   - {operator: Exists, effect: NoSchedule}
 priorityClassName: system-node-critical
-# A node has one agent at a time, so there can be no surge.
 updateStrategy:
   type: RollingUpdate
+  # Empty, it is {maxSurge: 10%}: a new pod takes over from the old one, with no gap. With
+  # maxUnavailable, the old pod stops first.
   rollingUpdate: {maxUnavailable: 10%}
+minReadySeconds: 0
 podLabels: {}
 podAnnotations: {}
+
+# Lets in only the scrapes, and lets out only the kube container's calls to the API server.
+networkPolicy:
+  enabled: false
+  metricsFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+  kubeEgress:
+    - ports: [{port: 443, protocol: TCP}, {port: 6443, protocol: TCP}]
 
 metrics:
   port: 9477
@@ -115,13 +136,24 @@ metrics:
     enabled: false
     interval: 30s
     labels: {}
+    relabelings: []
+    metricRelabelings: []
   rules:
     enabled: false
     labels: {}
+    alertLabels: {}
+    # Where you publish docs/runbook.md.
+    runbookUrl: ""
+    # As in {VerbsharePoolNearlyFull: {threshold: 0.8, for: 1h}, VerbshareSplitLease: {enabled: false}}.
+    alerts: {}
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:
     enabled: false
     labels: {grafana_dashboard: "1"}
+
+# What the pod of `helm test` asks for. Empty for the first resource of the first pool.
+test:
+  resource: ""
 
 # Simulated NICs in place of the node's, for trials only: the simulator can read and write the
 # memory of every process that uses them. The sizes are verbshare-sim's options.
@@ -130,3 +162,5 @@ simulator:
   devices: 1
   uars: 256
   vars: 64
+  # In place of `devices`: see docs/simulator.md.
+  topology: {}

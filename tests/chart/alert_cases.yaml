@@ -18,6 +18,7 @@ tests:
           - exp_labels: {severity: critical, node: a}
             exp_annotations:
               summary: "The plugin on a does not answer, so its other alerts cannot fire."
+              description: Describe the node's verbshare pod. If it is ready, look for a NetworkPolicy in the way.
               runbook: docs/runbook.md#verbshareplugindown
 
   - name: one resource of two is not registered
@@ -36,6 +37,7 @@ tests:
           - exp_labels: {severity: critical, node: a, resource: rdma/mlx5-td}
             exp_annotations:
               summary: "The kubelet on a does not see rdma/mlx5-td."
+              description: Read the plugin's log. Check that the kubelet runs, and that no other plugin has that name.
               runbook: docs/runbook.md#verbsharenotregistered
 
   - name: an agent stays away across a new pod, and another only restarts
@@ -55,6 +57,7 @@ tests:
           - exp_labels: {severity: critical, node: a}
             exp_annotations:
               summary: "The agent on a is away, so no new lease opens there."
+              description: Read the agent's previous log, for a config that it refuses or a full disk.
               runbook: docs/runbook.md#verbshareagentaway
 
   - name: a node is broken, and another only because its agent is away
@@ -76,6 +79,7 @@ tests:
           - exp_labels: {severity: critical, node: a}
             exp_annotations:
               summary: "No container with units can start on a."
+              description: Read the plugin's log. Usually the disk under the state directory is full or read-only.
               runbook: docs/runbook.md#verbsharenodebroken
 
   - name: a port is down, which a pause or a short stock is not
@@ -97,6 +101,7 @@ tests:
           - exp_labels: {severity: warning, node: a, pool: p, device: d0, reason: port_down}
             exp_annotations:
               summary: "d0 on a is unhealthy: port_down."
+              description: Run `verbsharectl doctor` in the node's verbshare pod, which gives the fix.
               runbook: docs/runbook.md#verbsharedeviceunhealthy
 
   - name: a stock stays short
@@ -114,6 +119,7 @@ tests:
           - exp_labels: {severity: warning, node: a, pool: p, device: d2}
             exp_annotations:
               summary: "The agent cannot reserve all of its pages on d2 on a."
+              description: Run `verbsharectl status` in the node's verbshare pod, to see who holds the pages.
               runbook: docs/runbook.md#verbsharestockshort
 
   - name: unhealthy units are no room, and one full node is not a full pool
@@ -139,6 +145,7 @@ tests:
           - exp_labels: {severity: warning, pool: p, resource: rdma/p-td}
             exp_annotations:
               summary: "95% of the cluster's usable rdma/p-td is granted."
+              description: Look for containers that ask for more than they use. Otherwise enlarge the pool, or add nodes.
               runbook: docs/runbook.md#verbsharepoolnearlyfull
 
   - name: over-use by a named container and by an unknown one
@@ -158,10 +165,12 @@ tests:
           - exp_labels: {severity: warning, node: a, namespace: ml, pod: x, container: c, device: d}
             exp_annotations:
               summary: "ml/x/c holds more than its quota on d on a."
+              description: Have its owner ask for more units, or delete the pod.
               runbook: docs/runbook.md#verbshareoveruse
           - exp_labels: {severity: warning, node: b, device: d}
             exp_annotations:
               summary: "A container holds more than its quota on d on b."
+              description: Have its owner ask for more units, or delete the pod.
               runbook: docs/runbook.md#verbshareoveruse
 
   - name: one drain that never ends, and not a run of short ones
@@ -179,4 +188,119 @@ tests:
           - exp_labels: {severity: warning, node: a, pool: p, device: d}
             exp_annotations:
               summary: "A lease on d on a has been draining for 6m 0s."
+              description: End the process on the node that has outlived its container and still has the NIC open.
               runbook: docs/runbook.md#verbshareleasestuckdraining
+
+  - name: two pods on a full node count once, or with the other node the pool would be 92% full
+    interval: 1m
+    input_series:
+      - series: verbshare_units{node="a", instance="old", pool="p", resource="rdma/p-td", state="granted"}
+        values: 60x20
+      - series: verbshare_units{node="a", instance="new", pool="p", resource="rdma/p-td", state="granted"}
+        values: 60x20
+      - series: verbshare_units{node="b", pool="p", resource="rdma/p-td", state="free"}
+        values: 10x20
+    alert_rule_test:
+      - {alertname: VerbsharePoolNearlyFull, eval_time: 16m}
+
+  - name: each notice has its own alert, once for both of a node's pods
+    interval: 1m
+    input_series:
+      - series: verbshare_container_notice{node="a", instance="old", namespace="ml", pod="reset", container="c", device="d", reason="device_reset"}
+        values: 1x12
+      - series: verbshare_container_notice{node="a", instance="new", namespace="ml", pod="reset", container="c", device="d", reason="device_reset"}
+        values: 1x12
+      - series: verbshare_container_notice{node="a", instance="old", namespace="ml", pod="exhausted", container="c", device="d", reason="pds_exhausted"}
+        values: 1x12
+      - series: verbshare_container_notice{node="a", instance="old", namespace="ml", pod="refused", container="c", device="d", reason="open_refused"}
+        values: 1x12
+      - series: verbshare_container_notice{node="a", instance="old", namespace="ml", pod="lease", container="c", device="d", reason="split_lease"}
+        values: 1x12
+      - series: verbshare_container_notice{node="b", device="d", reason="device_reset"}
+        values: 1x12
+      - series: verbshare_container_notice{node="b", namespace="ml", pod="once", reason="open_refused"}
+        values: _x5 1x5 stale
+    alert_rule_test:
+      - {alertname: VerbshareResetUnderLease, eval_time: 0m}
+      - alertname: VerbshareResetUnderLease
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, namespace: ml, pod: reset, container: c, device: d}
+            exp_annotations:
+              summary: "ml/reset holds a lease that a reset of d on a has ended."
+              description: Its verbs calls fail until it opens the NIC again. Restart the pod.
+              runbook: docs/runbook.md#verbshareresetunderlease
+          - exp_labels: {severity: warning, node: b, device: d}
+            exp_annotations:
+              summary: "A container holds a lease that a reset of d on b has ended."
+              description: Its verbs calls fail until it opens the NIC again. Restart the pod.
+              runbook: docs/runbook.md#verbshareresetunderlease
+      - {alertname: VerbsharePDsExhausted, eval_time: 4m}
+      - alertname: VerbsharePDsExhausted
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, namespace: ml, pod: exhausted, container: c, device: d}
+            exp_annotations:
+              summary: "ml/exhausted has used up the protection domains of d on a."
+              description: No other container can start on that device. Delete the pod.
+              runbook: docs/runbook.md#verbsharepdsexhausted
+      - {alertname: VerbshareOpenRefused, eval_time: 9m}
+      - alertname: VerbshareOpenRefused
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, namespace: ml, pod: refused, container: c}
+            exp_annotations:
+              summary: "ml/refused keeps being refused its lease on a."
+              description: Run `verbsharectl status` in the node's verbshare pod, which gives the cause.
+              runbook: docs/runbook.md#verbshareopenrefused
+      - {alertname: VerbshareSplitLease, eval_time: 4m}
+      - alertname: VerbshareSplitLease
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: info, node: a, namespace: ml, pod: lease, container: c}
+            exp_annotations:
+              summary: "ml/lease has its units on several NICs of a."
+              description: Have the program use every device of its lease, or recreate the pod.
+              runbook: docs/runbook.md#verbsharesplitlease
+
+  - name: a second pod stays on one node, and replaces the first on another
+    interval: 1m
+    input_series:
+      - series: up{job="verbshare", node="a", instance="old"}
+        values: 1x20
+      - series: up{job="verbshare", node="a", instance="new"}
+        values: 0x20
+      - series: up{job="verbshare", node="b", instance="old"}
+        values: 1 1 stale
+      - series: up{job="verbshare", node="b", instance="new"}
+        values: 1x20
+    alert_rule_test:
+      - {alertname: VerbsharePluginDown, eval_time: 16m}
+      - {alertname: VerbshareRollStalled, eval_time: 14m}
+      - alertname: VerbshareRollStalled
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: "The new verbshare pod on a has not replaced the old one."
+              description: Read the new pod's logs. Mend the values, or run `helm rollback`.
+              runbook: docs/runbook.md#verbsharerollstalled
+
+  - name: a plugin waits beside one that serves, and on another node alone
+    interval: 1m
+    input_series:
+      - series: up{job="verbshare", node="a", instance="new"}
+        values: 1x10
+      - series: up{job="verbshare", node="b", instance="new"}
+        values: 1x10
+      - series: verbshare_agent_connected{node="b", instance="old"}
+        values: 1x10
+    alert_rule_test:
+      - alertname: VerbshareAgentAway
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a}
+            exp_annotations:
+              summary: "The agent on a is away, so no new lease opens there."
+              description: Read the agent's previous log, for a config that it refuses or a full disk.
+              runbook: docs/runbook.md#verbshareagentaway

@@ -1,13 +1,11 @@
 """What `verbsharectl migrate` prints is values of this chart."""
 
 import json
-import os
 import subprocess
-from pathlib import Path
 
 import yaml
 
-from chart import SOURCE, render
+from chart import CTL, render
 
 
 def test_migrated_values_reach_the_agents_config_unchanged() -> None:
@@ -19,8 +17,7 @@ def test_migrated_values_reach_the_agents_config_unchanged() -> None:
                        "ifNames": ["eth0.5"], "linkTypes": ["ether"]}},
         {"resourceName": "x" * 63, "rdmaHcaMax": 1, "devices": ["ib0"]},
     ]}
-    program = Path(os.environ.get("VERBSHARE_BUILD_DIR", SOURCE / "build")) / "bin/verbsharectl"
-    printed = subprocess.check_output([program, "migrate", "-"], input=json.dumps(old), text=True)
+    printed = subprocess.check_output([CTL, "migrate", "-"], input=json.dumps(old), text=True)
     values = yaml.safe_load(printed)
     config = yaml.safe_load(render(values)["ConfigMap/verbshare"]["data"]["config.yaml"])
     assert config["pools"] == values["config"]["pools"]

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 import yaml
 
-from chart import (CHART, EVERYTHING, SOURCE, Object, by_name, helm, helm_directory, pod_template,
-                   render, render_text)
+from chart import (CHART, EVERYTHING, SOURCE, Object, by_name, daemonsets, helm, helm_directory, pod_template,
+                   refusal, render)
 
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
@@ -17,10 +17,10 @@ def test_lint_finds_nothing(values: Object) -> None:
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_renders_are_stable_and_have_no_hooks() -> None:
-    renders = {render_text(EVERYTHING) for _ in range(5)}
+def test_renders_are_stable_and_the_only_hook_is_the_test() -> None:
+    renders = {helm("template", values=EVERYTHING).stdout for _ in range(5)}
     assert len(renders) == 1
-    assert "helm.sh/hook" not in renders.pop()
+    assert re.findall("helm.sh/hook.*", renders.pop()) == ["helm.sh/hook: test"]
 
 
 def test_plain_manifests_are_the_charts() -> None:
@@ -39,7 +39,7 @@ def test_chart_and_examples_have_the_projects_version() -> None:
 
 
 def test_by_default_there_is_one_daemonset_with_no_host_namespace_or_api_access() -> None:
-    assert set(render({})) == {"ConfigMap/verbshare", "DaemonSet/verbshare", "ServiceAccount/verbshare"}
+    assert set(render({})) == {"ConfigMap/verbshare", "DaemonSet/verbshare", "ServiceAccount/verbshare", "Pod/verbshare-test"}
     pod = pod_template({})["spec"]
     assert not {"hostNetwork", "hostPID", "hostIPC"} & set(pod)
     assert pod["automountServiceAccountToken"] is False
@@ -67,7 +67,7 @@ def test_the_agent_can_write_only_its_state() -> None:
 def test_only_the_agent_gets_the_hooks_directories_and_only_for_memlock(values: Object) -> None:
     pools = [{"resourceName": "a", "memlock": "1Gi"}, {"resourceName": "b"}]
     pod = pod_template(values | {"config": {"pools": pools}, "paths": {"hook": "/opt/hook"}})["spec"]
-    agent, plugin = pod["containers"]
+    agent, plugin, *_ = pod["containers"]
     for name, path in (("cdi", "/var/run/cdi"), ("hook", "/opt/hook")):
         assert f"--{name}-dir={path}" in agent["command"]
         assert by_name(agent["volumeMounts"])[name] == {"name": name, "mountPath": path}
@@ -169,9 +169,9 @@ def test_users_labels_cannot_break_the_selector_and_stay_text() -> None:
 
 
 def test_the_longest_release_name_gives_valid_and_distinct_names() -> None:
-    names = [key.split("/")[1] for key in render(EVERYTHING, "r" * 53)]
-    assert len(names) == len(render(EVERYTHING))
-    assert max(map(len, names)) <= 63
+    objects = render(EVERYTHING, "r" * 53)
+    assert len(objects) == len(render(EVERYTHING))
+    assert max(len(each["metadata"]["name"]) for each in objects.values() if "namespace" in each["metadata"]) <= 63
 
 
 def test_optional_values_can_be_removed() -> None:
@@ -191,3 +191,67 @@ def test_names_and_pull_secrets_follow_the_usual_values() -> None:
     assert daemons["spec"]["selector"]["matchLabels"]["app.kubernetes.io/name"] == "bells"
     secrets = [{"name": "registry"}]
     assert pod_template({"imagePullSecrets": secrets})["spec"]["imagePullSecrets"] == secrets
+
+
+def test_common_labels_are_on_every_object_and_pod_and_in_no_selector() -> None:
+    values = EVERYTHING | {"commonLabels": {"team": "1", "app.kubernetes.io/name": "x"}}
+    sets = daemonsets(values).values()
+    for each in (*render(values).values(), *(spec["template"] for spec in sets)):
+        assert {"team": "1", "app.kubernetes.io/name": "verbshare"}.items() <= each["metadata"]["labels"].items()
+    assert [spec["selector"] for spec in sets] == [spec["selector"] for spec in daemonsets(EVERYTHING).values()]
+
+
+@pytest.mark.parametrize("account, used, made", [
+    ({}, "verbshare", True), ({"name": "1"}, "1", True), ({"create": False}, "default", False),
+    ({"create": False, "name": "mine"}, "mine", False)], ids=str)
+def test_the_service_account(account: Object, used: str, made: bool) -> None:
+    objects = render({"serviceAccount": account})
+    assert objects["DaemonSet/verbshare"]["spec"]["template"]["spec"]["serviceAccountName"] == used
+    assert [key for key in objects if key.startswith("ServiceAccount")] == [f"ServiceAccount/{used}"] * made
+
+
+def test_the_default_service_account_gets_no_rights() -> None:
+    assert "set serviceAccount.name" in refusal({"kube": {"enabled": True}, "serviceAccount": {"create": False}})
+
+
+def test_only_the_agent_gets_the_directory_of_node_features() -> None:
+    pod = pod_template({"nodeFeatures": {"enabled": True}, "paths": {"nodeFeatures": "/opt/features"}})["spec"]
+    agent, plugin = pod["containers"]
+    assert "--node-features-dir=/opt/features" in agent["command"]
+    assert by_name(agent["volumeMounts"])["node-features"] == {"name": "node-features", "mountPath": "/opt/features"}
+    assert by_name(pod["volumes"])["node-features"]["hostPath"]["path"] == "/opt/features"
+    assert "node-features" not in by_name(plugin["volumeMounts"])
+
+
+def test_min_ready_seconds_holds_for_every_group() -> None:
+    assert [spec["minReadySeconds"] for spec in daemonsets({"minReadySeconds": 30, "nodeGroups": {"a": {}}}).values()] == [30, 30]
+
+
+def test_a_kubernetes_with_no_surge_is_refused() -> None:
+    assert "kubeVersion" in helm("template", "--kube-version=1.21.9", values={}).stderr
+    assert helm("template", "--kube-version=1.22.1-vendor.2", values={}).returncode == 0
+
+
+def test_no_pools_stay_none_with_the_simulator() -> None:
+    assert pools_of(EVERYTHING) == []
+
+
+@pytest.mark.parametrize("pool, resource", [
+    ({}, "example.com/a-td"),
+    ({"placement": "perDevice"}, "example.com/a-0-td"),
+    ({"threadDomains": 0}, "example.com/a-var"),
+    ({"threadDomains": 0, "bundle": {}}, "example.com/a"),
+    ({"threadDomains": 0, "bundle": {"name": "rdma/Old"}}, "rdma/Old"),
+    ({"threadDomains": 0, "vars": 0, "bundle": {"count": 0}}, "example.com/b-td"),
+], ids=str)
+def test_helm_test_asks_for_the_first_resource_and_preempts_nobody(pool: Object, resource: str) -> None:
+    pools = [{"resourceName": "a"} | pool, {"resourceName": "b"}]
+    pod = render({"config": {"resourcePrefix": "example.com", "pools": pools}})["Pod/verbshare-test"]["spec"]
+    assert pod["containers"][0]["resources"] == {"limits": {resource: 1}}
+    assert "priorityClassName" not in pod
+
+
+def test_helm_test_takes_a_named_resource_and_has_no_pod_without_any() -> None:
+    pod = render({"test": {"resource": "rdma/x"}})["Pod/verbshare-test"]["spec"]
+    assert pod["containers"][0]["resources"] == {"limits": {"rdma/x": 1}}
+    assert "Pod/verbshare-test" not in render({"config": {"pools": []}})

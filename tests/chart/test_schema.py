@@ -1,14 +1,14 @@
 """The values' schema is closed, and agrees with the agent on what a config is."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
-from chart import CHART, EVERYTHING, SOURCE, Object, helm, render
+from chart import CHART, CTL, EVERYTHING, Object, helm, render
+from readme import current_readme
 
 FULL_POOL: Object = {
     "resourceName": "roce",
@@ -46,7 +46,14 @@ def in_pool(**keys: object) -> Object:
     ({"metrics": {"podMonitor": True}}, ["metrics", "podMonitor"]),
     ({"simulator": {"enabled": "false"}}, ["simulator", "enabled"]),
     ({"simulator": {"uars": 100}}, ["simulator", "uars"]),
-    ({"updateStrategy": {"rollingUpdate": {"maxSurge": 1}}}, ["maxSurge"]),
+    ({"updateStrategy": {"rollingUpdate": {"maxSurge": -1}}}, ["maxSurge"]),
+    ({"kube": {"evictAfter": 1}}, ["kube", "evictAfter"]),
+    ({"simulator": {"topology": {"device": []}}}, ["topology", "device"]),
+    ({"metrics": {"rules": {"runbookUrl": "docs/runbook.md"}}}, ["runbookUrl"]),
+    ({"metrics": {"rules": {"alerts": {"VerbshareOveruse": {}}}}}, ["alerts", "VerbshareOveruse"]),
+    ({"metrics": {"rules": {"alerts": {"VerbshareOverUse": {"for": 5}}}}}, ["VerbshareOverUse", "for"]),
+    ({"metrics": {"rules": {"alerts": {"VerbshareOverUse": {"threshold": 1}}}}}, ["VerbshareOverUse", "threshold"]),
+    ({"metrics": {"rules": {"alerts": {"VerbsharePoolNearlyFull": {"threshold": 80}}}}}, ["threshold"]),
     ({"config": {"configList": []}}, ["config", "configList"]),
     ({"config": {"pools": [{}]}}, ["pools", "resourceName"]),
     (in_pool(rdmaHcaMax=63), ["pools", "rdmaHcaMax"]),
@@ -69,10 +76,9 @@ def test_a_bad_value_is_refused_with_its_path(values: Object, named: list[str]) 
 
 def check_config(values: Object, directory: Path) -> Object:
     """What the agent makes of the chart's config file, with the defaults filled in."""
-    program = Path(os.environ.get("VERBSHARE_BUILD_DIR", SOURCE / "build")) / "bin/verbsharectl"
     file = directory / "config.yaml"
     file.write_text(render(values)["ConfigMap/verbshare"]["data"]["config.yaml"])
-    return dict(yaml.safe_load(subprocess.check_output([program, "check-config", file])))
+    return dict(yaml.safe_load(subprocess.check_output([CTL, "check-config", file])))
 
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
@@ -90,3 +96,7 @@ def test_the_schema_has_exactly_the_agents_keys(tmp_path: Path) -> None:
     assert set(pool["bundle"]) == set(schema["pool"]["properties"]["bundle"]["properties"])
     assert set(pool["selectors"]["deviceIDs"]) == {"1021", "101e", "101d"}
     assert pool["container"] == FULL_POOL["container"]
+
+
+def test_the_readme_is_current() -> None:
+    assert (CHART / "README.md").read_text() == current_readme(), "run tests/chart/readme.py"

@@ -9,7 +9,7 @@ kube:
   evictAfterSeconds: 60
   logLevel: info
   resources:
-    requests: {cpu: 5m, memory: 16Mi}
+    requests: {cpu: 5m, memory: 24Mi}
   securityContext:
     allowPrivilegeEscalation: false
     capabilities: {drop: [ALL]}
@@ -21,3 +21,10 @@ nodeFeatures:
   enabled: false
 serviceAccount:
   create: true
+networkPolicy:
+  enabled: false
+  metricsFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+  kubeEgress:
+    - ports: [{port: 443, protocol: TCP}, {port: 6443, protocol: TCP}]

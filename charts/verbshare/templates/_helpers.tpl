@@ -24,7 +24,6 @@ app.kubernetes.io/name: {{ include "verbshare.name" . | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{/* Selects the pods that run the agent and the plugin. */}}
 {{- define "verbshare.nodeLabels" -}}
 {{ include "verbshare.releaseLabels" . }}
 app.kubernetes.io/component: node
@@ -63,13 +62,6 @@ labels:
 {{- end }}
 {{- end }}
 
-{{/* The names of the pools that have `overUse: evict`, or nothing. */}}
-{{- define "verbshare.evicts" -}}
-{{- range (.Values.config | default dict).pools }}
-  {{- if eq (.overUse | default "") "evict" }} {{ .resourceName }}{{ end }}
-{{- end }}
-{{- end }}
-
 {{- define "verbshare.image" -}}
 {{- with .Values.image }}
 {{- if .digest -}}
@@ -81,26 +73,48 @@ imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
 {{- end }}
 
-{{/* What the pods of both DaemonSets have in common. */}}
+{{/* What every pod has, from a list of the context and the pod's affinity. */}}
 {{- define "verbshare.podSettings" -}}
+{{- $root := index . 0 -}}
+serviceAccountName: {{ include "verbshare.serviceAccountName" $root | quote }}
 automountServiceAccountToken: false
 enableServiceLinks: false
-{{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
-{{- with get $.Values $key }}
-{{ dict $key . | toYaml }}
+{{- range $key, $value := set (pick $root.Values "imagePullSecrets" "nodeSelector" "tolerations") "affinity" (index . 1) }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
 {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A DaemonSet may have a surge or unavailable pods, not both. Values that name neither get a surge. */}}
+{{- define "verbshare.updateStrategy" -}}
+type: {{ .Values.updateStrategy.type }}
+{{- if eq .Values.updateStrategy.type "RollingUpdate" }}
+  {{- $given := .Values.updateStrategy.rollingUpdate | default dict }}
+  {{- $limits := dict }}
+  {{- range $key, $value := $given }}
+    {{- if not (regexMatch "^0+%?$" (toString $value)) }}
+      {{- $_ := set $limits $key $value }}
+    {{- end }}
+  {{- end }}
+  {{- if gt (len $limits) 1 }}
+    {{- fail "updateStrategy.rollingUpdate has both maxSurge and maxUnavailable; set one of them to 0" }}
+  {{- end }}
+  {{- $limits = $limits | default (dict (hasKey $given "maxSurge" | ternary "maxUnavailable" "maxSurge") "10%") }}
+rollingUpdate:
+  {{- merge $limits (dict "maxSurge" 0 "maxUnavailable" 0) | toYaml | nindent 2 }}
 {{- end }}
 {{- end }}
 
 {{/*
 The directories for the memlock hook, by name, or none if no pool has memlock. Whoever can write
-one can run code as root on the node, so only the agent gets them.
+one can run code as root on the node, so only the agent gets them. It takes the context and a config.
 */}}
 {{- define "verbshare.hookDirs" -}}
 {{- $dirs := dict }}
-{{- range $pool := (.Values.config | default dict).pools }}
+{{- range $pool := (index . 1).pools }}
   {{- if $pool.memlock }}
-    {{- $dirs = pick $.Values.paths "cdi" "hook" }}
+    {{- $dirs = pick (index $ 0).Values.paths "cdi" "hook" }}
   {{- end }}
 {{- end }}
 {{- toYaml $dirs }}
@@ -119,19 +133,21 @@ VERBSHARE_SIM_DIR: {{ $dir }}
 {{- end }}
 
 {{/*
-The agent's config file. With the simulator, each pool brings its sysfs and its shim into
-containers, but not its device sockets: as with a real NIC, a pod cannot open the device.
+The agent's config file, from a list of the context and a config. With the simulator, each pool
+brings its sysfs and its shim into containers, but not its device sockets: as with a real NIC, a pod
+cannot open the device.
 
 The shim must be loaded after the first stage, and LD_PRELOAD would put it before. So if any pool
 uses the first stage, the simulator's ld.so.preload names both. Every pool then gets that file,
 because a container may have resources of several.
 */}}
 {{- define "verbshare.config" -}}
-{{- $config := merge (deepCopy (.Values.config | default dict)) (dict "version" "v1") }}
-{{- if .Values.simulator.enabled }}
-  {{- $_ := set $config "pools" ($config.pools | default (list (dict "resourceName" "mlx5"))) }}
-  {{- $dir := include "verbshare.simulatorDir" . }}
-  {{- $env := include "verbshare.simulatorEnv" . | fromYaml }}
+{{- $root := index . 0 }}
+{{- $config := merge (deepCopy (index . 1)) (dict "version" "v1") }}
+{{- if $root.Values.simulator.enabled }}
+  {{- $_ := set $config "pools" (dig "pools" (list (dict "resourceName" "mlx5")) $config) }}
+  {{- $dir := include "verbshare.simulatorDir" $root }}
+  {{- $env := include "verbshare.simulatorEnv" $root | fromYaml }}
   {{- $mounts := list }}
   {{- range $path := list (print $dir "/lib") (print $dir "/sys") }}
     {{- $mounts = append $mounts (dict "hostPath" $path "containerPath" $path "readOnly" true) }}

@@ -1,7 +1,10 @@
+{{- range $group := include "verbshare.groups" . | fromJsonArray }}
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "verbshare.metadata" (list . "" dict) | nindent 2 }}
+  {{- include "verbshare.metadata" (list $ $group.suffix dict) | nindent 2 }}
 data:
   config.yaml: |
-    {{- include "verbshare.config" . | nindent 4 }}
+    {{- include "verbshare.config" (list $ $group.config) | nindent 4 }}
+{{- end }}

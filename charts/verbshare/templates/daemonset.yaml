@@ -1,32 +1,46 @@
 {{- include "verbshare.addNewDefaults" . }}
 {{- $state := .Values.paths.state }}
 {{- $simulated := .Values.simulator.enabled }}
-{{- $hookDirs := include "verbshare.hookDirs" . | fromYaml }}
-{{- $annotations := dict "checksum/config" (include "verbshare.config" . | sha256sum) }}
-{{- $_ := set $annotations "kubectl.kubernetes.io/default-container" "agent" -}}
+{{- /* It orders a node's two pods during a roll. The DaemonSet controller sets the label. */}}
+{{- $generation := `{fieldRef: {fieldPath: "metadata.labels['pod-template-generation']"}}` }}
+{{- if and (include "verbshare.evicts" .) (not .Values.kube.enabled) }}
+  {{- fail (printf "pool %s has overUse: evict, and only the kube container evicts; set kube.enabled=true, or overUse: report" (include "verbshare.evicts" .)) }}
+{{- end }}
+{{- range $group := include "verbshare.groups" . | fromJsonArray }}
+{{- with $ }}
+{{- $selector := set (include "verbshare.nodeLabels" . | fromYaml) "app.kubernetes.io/instance" $group.instance }}
+{{- /* The directories that only the agent gets, each with a flag of its name. */}}
+{{- $agentDirs := include "verbshare.hookDirs" (list . $group.config) | fromYaml }}
+{{- if .Values.nodeFeatures.enabled }}
+  {{- $_ := set $agentDirs "node-features" .Values.paths.nodeFeatures }}
+{{- end }}
+{{- $annotations := dict "checksum/config" (include "verbshare.config" (list . $group.config) | sha256sum) }}
+{{- $_ := set $annotations "kubectl.kubernetes.io/default-container" "agent" }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  {{- include "verbshare.metadata" (list . "" dict) | nindent 2 }}
+  {{- include "verbshare.metadata" (list . $group.suffix dict) | nindent 2 }}
 spec:
   selector:
     matchLabels:
-      {{- include "verbshare.nodeLabels" . | nindent 6 }}
+      {{- toYaml $selector | nindent 6 }}
   updateStrategy:
-    {{- if eq .Values.updateStrategy.type "OnDelete" }}
-    type: OnDelete
-    {{- else }}
-    {{- toYaml .Values.updateStrategy | nindent 4 }}
-    {{- end }}
+    {{- include "verbshare.updateStrategy" . | nindent 4 }}
+  {{- with .Values.minReadySeconds }}
+  minReadySeconds: {{ int . }}
+  {{- end }}
   template:
     metadata:
       labels:
-        {{- merge (include "verbshare.nodeLabels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- merge dict $selector (.Values.podLabels | default dict) (.Values.commonLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
-      {{- include "verbshare.podSettings" . | nindent 6 }}
-      serviceAccountName: {{ include "verbshare.serviceAccountName" . | quote }}
+      {{- include "verbshare.podSettings" (list . $group.affinity) | nindent 6 }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       containers:
         - name: agent
           {{- include "verbshare.image" . | nindent 10 }}
@@ -38,12 +52,13 @@ spec:
             - --sysfs=/host/sys
             - --device-dir=/host/dev/infiniband
             {{- end }}
-            {{- range $name, $path := $hookDirs }}
+            {{- range $name, $path := $agentDirs }}
             - --{{ $name }}-dir={{ $path }}
             {{- end }}
             - --log-level={{ .Values.agent.logLevel }}
             - --log-format={{ .Values.logFormat }}
           env:
+            - {name: VERBSHARE_GENERATION, valueFrom: {{ $generation }}}
             # For verbsharectl.
             - {name: VERBSHARE_STATE_DIR, value: {{ $state }}}
             {{- if $simulated }}
@@ -69,7 +84,7 @@ spec:
             - {name: config, mountPath: /etc/verbshare, readOnly: true}
             # At the host's path, because the kubelet is given paths in it.
             - {name: state, mountPath: {{ $state }}}
-            {{- range $name, $path := $hookDirs }}
+            {{- range $name, $path := $agentDirs }}
             - {name: {{ $name }}, mountPath: {{ $path }}}
             {{- end }}
             {{- if $simulated }}
@@ -90,6 +105,8 @@ spec:
             - --metrics-address=:{{ .Values.metrics.port }}
             - --log-level={{ .Values.plugin.logLevel }}
             - --log-format={{ .Values.logFormat }}
+          env:
+            - {name: VERBSHARE_GENERATION, valueFrom: {{ $generation }}}
           ports:
             - {name: metrics, containerPort: {{ .Values.metrics.port }}}
           securityContext:
@@ -118,10 +135,10 @@ spec:
         {{- include "verbshare.kubeVolumes" . | trim | nindent 8 }}
         {{- end }}
         - name: config
-          configMap: {name: {{ include "verbshare.fullname" . | quote }}}
+          configMap: {name: {{ print (include "verbshare.fullname" .) $group.suffix | quote }}}
         - name: state
           hostPath: {path: {{ $state }}, type: DirectoryOrCreate}
-        {{- range $name, $path := $hookDirs }}
+        {{- range $name, $path := $agentDirs }}
         - name: {{ $name }}
           hostPath: {path: {{ $path }}, type: DirectoryOrCreate}
         {{- end }}
@@ -142,3 +159,5 @@ spec:
         - name: dev
           hostPath: {path: /dev, type: Directory}
         {{- end }}
+{{- end }}
+{{- end }}

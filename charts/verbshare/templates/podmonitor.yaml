@@ -5,8 +5,7 @@ metadata:
   {{- include "verbshare.metadata" (list . "" .Values.metrics.podMonitor.labels) | nindent 2 }}
 spec:
   selector:
-    matchLabels:
-      {{- include "verbshare.nodeLabels" . | nindent 6 }}
+    {{- include "verbshare.nodePodsSelector" . | nindent 4 }}
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .Values.metrics.podMonitor.interval }}
@@ -18,4 +17,11 @@ spec:
         # The alerts and the dashboard use these two.
         - {action: replace, targetLabel: job, replacement: verbshare}
         - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
+        {{- with .Values.metrics.podMonitor.relabelings }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.metrics.podMonitor.metricRelabelings }}
+      metricRelabelings:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
 {{- end }}

@@ -14,9 +14,17 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "verbshare.simulatorLabels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- merge (include "verbshare.simulatorLabels" . | fromYaml) (.Values.podLabels | default dict) (.Values.commonLabels | default dict) | toYaml | nindent 8 }}
+      {{- with .Values.simulator.topology }}
+      # Not in a ConfigMap, which would change under a pod that an upgrade leaves alone.
+      annotations:
+        verbshare/topology: {{ toYaml . | quote }}
+      {{- end }}
     spec:
-      {{- include "verbshare.podSettings" . | nindent 6 }}
+      {{- include "verbshare.podSettings" (list . .Values.affinity) | nindent 6 }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       containers:
         - name: simulator
           {{- include "verbshare.image" . | nindent 10 }}
@@ -24,7 +32,11 @@ spec:
             - verbshare-sim
             - serve
             - --dir={{ $dir }}
+            {{- if .Values.simulator.topology }}
+            - --topology=/etc/verbshare/topology.yaml
+            {{- else }}
             - --devices={{ .Values.simulator.devices }}
+            {{- end }}
             - --uars={{ .Values.simulator.uars }}
             - --vars={{ .Values.simulator.vars }}
           securityContext:
@@ -32,7 +44,16 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: simulator, mountPath: {{ $dir }}}
+            {{- if .Values.simulator.topology }}
+            - {name: topology, mountPath: /etc/verbshare, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if .Values.simulator.topology }}
+        - name: topology
+          downwardAPI:
+            items:
+              - {path: topology.yaml, fieldRef: {fieldPath: "metadata.annotations['verbshare/topology']"}}
+        {{- end }}
         - name: simulator
           hostPath: {path: {{ $dir }}, type: DirectoryOrCreate}
 {{- end }}
