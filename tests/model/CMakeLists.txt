@@ -5,7 +5,10 @@ target_link_libraries(agent_fakes PUBLIC verbshare_agent test_support)
 add_library(model_scenario STATIC scenario.cc scenario_pods.cc)
 target_link_libraries(model_scenario PUBLIC test_support)
 
-add_library(model_state_machine STATIC state_machine_checks.cc state_machine_world.cc)
+add_library(model_state_machine STATIC
+            seeded_system.cc state_machine_checks.cc state_machine_world.cc)
+target_link_options(model_state_machine INTERFACE
+                    LINKER:--wrap=getrandom,--wrap=_ZNSt6chrono3_V212steady_clock3nowEv)
 target_link_libraries(model_state_machine PUBLIC agent_fakes model_scenario)
 
 add_executable(model-holder holder.c)

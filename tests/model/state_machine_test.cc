@@ -24,5 +24,14 @@ TEST(StateMachine, KeepsThePromisesThroughRandomSteps) {
     EXPECT_GT(counts["open a fresh lease"], 100) << "the steps hardly reach the lease book";
 }
 
+TEST(StateMachine, TakesTheSameStepsForTheSameSeed) {
+    std::array<OutcomeCounts, 2> counts;
+    for (OutcomeCounts& of_run : counts) {
+        StateMachineWorld world(seed());
+        Scenario(world, seed()).run(3000, of_run);
+    }
+    EXPECT_EQ(counts[0], counts[1]);
+}
+
 }  // namespace
 }  // namespace verbshare::test

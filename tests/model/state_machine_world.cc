@@ -17,7 +17,7 @@ constexpr uint32_t kBundlePages = 6;
 
 }  // namespace
 
-StateMachineWorld::StateMachineWorld(unsigned seed) : luck_(~seed) {
+StateMachineWorld::StateMachineWorld(unsigned seed) : luck_(~seed), outside_(seed) {
     must(state_.create());
     for (const std::string address : {"a", "b"}) {
         // The first device is an ordinary one. The second has one VAR, or 64 KiB pages with several
@@ -57,10 +57,15 @@ Result<> StateMachineWorld::ask(const std::function<Result<>()>& call, bool pati
     just_settled_ = false;
     if (!agent_) return fail(ETIMEDOUT, "no agent runs");
     try {
+        // The agent works on a request's devices side by side. BareAgent takes them in turn, and
+        // each may have a lease to drain first.
         Result<> result = call();
-        if (!patient || result.code() != EAGAIN) return result;
-        agent_->upkeep([] { return false; });
-        return call();
+        for (size_t waits = 0; patient && result.code() == EAGAIN && waits < devices_.size();
+             ++waits) {
+            agent_->upkeep([] { return false; });
+            result = call();
+        }
+        return result;
     } catch (const Sigkill&) {
         kill_agent();
         return fail(ETIMEDOUT, "the agent was killed");
@@ -232,6 +237,8 @@ std::string StateMachineWorld::take_own_step(Dice& dice) {
         return "restart the plugin";
     }
     plugin_.pass(dice.percent(10) ? 11min : 20s);
+    static constexpr std::array kPauses{100ms, 1000ms, 20000ms};
+    outside_.pass(dice.pick(kPauses));
     upkeep();
     return "let time pass";
 }

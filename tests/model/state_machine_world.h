@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tests/model/bare_agent.h"
+#include "tests/model/seeded_system.h"
 #include "tests/model/world.h"
 #include "tests/support/played_plugin.h"
 #include "tests/support/temp_dir.h"
@@ -67,6 +68,7 @@ private:
     void check_pages(const std::string& address);
 
     Dice luck_;
+    SeededSystem outside_;
     TempDir directory_;
     StateDir state_{directory_.path()};
     PlayedPlugin plugin_{state_};
