@@ -4,6 +4,7 @@ add_subdirectory(discovery)
 add_library(verbshare_agent STATIC
     reconciler.cc worker.cc
     cdi/memlock_hook.cc cdi/spec.cc
+    devices/culprits.cc
     devices/device.cc devices/device_set.cc devices/device_worker.cc devices/health.cc
     devices/port_states.cc
     grants/grant.cc grants/grant_store.cc grants/holds.cc grants/locked_ranges.cc grants/run_plan.cc
@@ -11,7 +12,7 @@ add_library(verbshare_agent STATIC
     leases/audit.cc leases/contents.cc leases/lease_book.cc leases/lease_counting.cc
     leases/lease_owners.cc leases/lease_service.cc leases/open_statistics.cc
     leases/page_change.cc leases/pending_request.cc leases/stock.cc leases/uverbs_nic.cc
-    reports/events.cc reports/inventory.cc reports/status.cc
+    reports/events.cc reports/inventory.cc reports/notices.cc reports/status.cc
     server/control_calls.cc server/control_server.cc server/fd_closer.cc server/grant_socket.cc
     server/listener.cc
     state/pod_files.cc state/selinux.cc state/set_aside.cc state/state_lock.cc)

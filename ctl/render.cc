@@ -59,18 +59,38 @@ std::string remarks(const RepeatedPtrField<report::Device>& devices) {
 
 std::string lease_table(const RepeatedPtrField<report::Lease>& leases, int64_t now) {
     if (leases.empty()) return "";
-    Table table({"CONTAINER", "DEVICE", "STATE", ">HOLDERS", ">PAGES", ">VARS", "NOTE"});
+    Table table({"CONTAINER", "DEVICE", "STATE", ">HOLDERS", ">PAGES", ">VARS", ">QPS", ">CQS",
+                 ">MRS", ">PDS", "NOTE"});
     for (const report::Lease& lease : leases) {
-        const std::string lasted = lease.state() == "draining" ? age(lease.since(), now) : "";
+        const bool is_over = lease.state() == "draining" || lease.state() == "reset";
+        const std::string lasted = is_over ? age(lease.since(), now) : "";
         auto notes = lease.findings();
         if (lease.non_cached_pages_used() > 0)
             notes.Add(fmt::format("{} non-cached", lease.non_cached_pages_used()));
+        if (lease.devx_objects() > 0) notes.Add(fmt::format("{} DEVX", lease.devx_objects()));
         table.add({owner_of(lease), lease.device(), lease.state() + lasted,
                    to_string(lease.holders()),
                    fmt::format("{}/{}", lease.pages_used(), lease.page_quota()),
-                   fmt::format("{}/{}", lease.vars_used(), lease.var_quota()), join(notes, ", ")});
+                   fmt::format("{}/{}", lease.vars_used(), lease.var_quota()),
+                   to_string(lease.qps()), to_string(lease.cqs()), to_string(lease.mrs()),
+                   to_string(lease.pds()), join(notes, ", ")});
     }
     return table.text();
+}
+
+std::string notice_lines(const RepeatedPtrField<report::Notice>& notices) {
+    std::string text;
+    for (const report::Notice& notice : notices) {
+        const std::string owner =
+            notice.pod().empty()
+                ? "a container with no name"
+                : fmt::format("{}/{}/{}", notice.namespace_(), notice.pod(), notice.container());
+        const std::string refused = notice.reason() == "open_refused"
+                                        ? fmt::format("open refused ({}x): ", notice.count())
+                                        : "";
+        text += printable(fmt::format("{}: {}{}", owner, refused, notice.message())) + "\n";
+    }
+    return text;
 }
 
 // Without a plugin there is no kubelet to expect.
@@ -116,12 +136,13 @@ std::string render(const report::Status& status, int64_t now) {
     std::string said = status.ready() ? "" : "the agent is still trying its devices\n";
     said += lines(status.problems()) + unregistered(status);
     for (const report::Pool& pool : status.pools()) {
+        said += lines(pool.warnings());
         if (pool.devices() > 0) continue;
         said += fmt::format("pool {} has no device; `verbsharectl devices` says why\n",
                             printable(pool.name()));
     }
     return paragraphs({resource_table(status, now), lease_table(status.leases(), now),
-                       said + remarks(status.devices())});
+                       said + remarks(status.devices()) + notice_lines(status.notices())});
 }
 
 std::string render(const report::Devices& devices, int64_t now) {

@@ -32,6 +32,7 @@ report::Device device_report(const pb::DeviceStatus& device) {
     out.set_name(device.name());
     out.set_node(device.node());
     out.set_firmware(device.firmware());
+    out.set_model(device.model());
     out.set_mlx5(device.mlx5());
     out.set_function(device.function());
     out.set_link_type(device.link_type());
@@ -68,6 +69,19 @@ report::Resource resource_report(const pb::UnitStatus& units, const pb::Status& 
     return out;
 }
 
+report::Notice notice_report(const pb::Notice& notice) {
+    report::Notice out;
+    out.set_reason(notice.reason());
+    out.set_namespace_(notice.container().namespace_());
+    out.set_pod(notice.container().pod());
+    out.set_container(notice.container().name());
+    out.set_device(notice.device());
+    out.set_message(sentence_of(notice.problem()));
+    out.set_since(timestamp(notice.since_unix_seconds()));
+    out.set_count(notice.count());
+    return out;
+}
+
 }  // namespace
 
 report::Lease lease_report(const pb::LeaseStatus& lease) {
@@ -86,6 +100,11 @@ report::Lease lease_report(const pb::LeaseStatus& lease) {
     out.set_page_quota(lease.page_quota());
     out.set_vars_used(lease.vars_used());
     out.set_var_quota(lease.var_quota());
+    out.set_qps(lease.qps());
+    out.set_cqs(lease.cqs());
+    out.set_mrs(lease.mrs());
+    out.set_pds(lease.pds());
+    out.set_devx_objects(lease.devx_objects());
     *out.mutable_findings() = lease.findings();
     return out;
 }
@@ -104,6 +123,7 @@ report::Status status_report(const pb::Status& status) {
         report::Pool& added = *out.add_pools();
         added.set_name(pool.name());
         added.set_devices(pool.devices());
+        *added.mutable_warnings() = sentences(pool.warnings());
     }
     for (const pb::UnitStatus& units : status.units()) {
         *out.add_resources() = resource_report(units, status);
@@ -113,6 +133,9 @@ report::Status status_report(const pb::Status& status) {
     }
     for (const pb::DeviceStatus& device : status.devices()) {
         if (!device.pool().empty()) *out.add_devices() = device_report(device);
+    }
+    for (const pb::Notice& notice : status.notices()) {
+        *out.add_notices() = notice_report(notice);
     }
     *out.mutable_problems() = sentences(status.problems());
     return out;
@@ -138,6 +161,7 @@ report::Pause pause_report(const pb::Status& status, std::string_view device) {
         }
     }
     for (const pb::LeaseStatus& lease : status.leases()) {
+        if (lease.state() == "reset") continue;  // it no longer has the driver
         if (device.empty() || lease.device() == address) *out.add_leases() = lease_report(lease);
     }
     return out;

@@ -278,7 +278,8 @@ void Device::settle() {
 // Nothing announces that a lock was dropped, a page unmapped or a neighbour's page freed, so those
 // are polled for, less and less often. A device with no open lease and a full stock is left alone.
 void Device::schedule_upkeep() {
-    bool in_motion = report_.held != report_.wanted || report_.holds_unreadable;
+    bool in_motion = report_.held != report_.wanted || report_.holds_unreadable ||
+                     report_.shortage || !report_.reset_leases.empty();
     for (const Lease& lease : report_.leases) {
         if (lease.state == LeaseState::kEmptying) return settle();
         // The end of a holder's connection would be noticed.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/devices/culprits.h"
 #include "proto/problem.h"
 
 namespace verbshare {
@@ -75,7 +76,9 @@ Health assess_stock(const Device& device, const UnitSet& granted) {
     if (missing == Amount{}) return {};
     const bool blueflame = device.limits() && device.limits()->blueflame;
     UnitSet unbacked = unbacked_units(capacity, blueflame, expected, granted);
-    if (missing.vars == 0 && missing.pages <= device.extra_shared_pages()) {
+    const bool over_used = std::ranges::any_of(
+        report.leases, [](const Lease& lease) { return lease.has_finding(kOverUse); });
+    if (missing.vars == 0 && missing.pages <= device.extra_shared_pages() && !over_used) {
         return unhealthy("too_many_leases",
                          fail(ENOSPC,
                               "each container needs a shared page beside its units, and the device "
@@ -85,9 +88,8 @@ Health assess_stock(const Device& device, const UnitSet& granted) {
     }
     const Error shortage =
         fail(ENOSPC, "the stock has ", report.held.pages, " of ", report.wanted.pages,
-             " pages and ", report.held.vars, " of ", report.wanted.vars, " VARs")
-            .with_fix("stop the process that took the rest, or shrink the pool");
-    return unhealthy("stock_short", shortage, std::move(unbacked));
+             " pages and ", report.held.vars, " of ", report.wanted.vars, " VARs");
+    return unhealthy("stock_short", with_culprits(shortage, report), std::move(unbacked));
 }
 
 }  // namespace
@@ -160,6 +162,10 @@ Health assess(const Device& device, const UnitSet& granted) {
             fail(ENOENT, "the pool has rdmaCM: true, and the node has no /dev/infiniband/rdma_cm")
                 .with_fix("run modprobe rdma_ucm"),
             all_units(capacity));
+    }
+    if (const auto shortage = device.report().shortage) {
+        return unhealthy(shortage == Shortage::kPds ? "no_pds" : "unusable",
+                         with_culprits(error_for(*shortage), device.report()), all_units(capacity));
     }
     Health stock = assess_stock(device, granted);
     if (pool->require_port_active && !device.port_active()) {

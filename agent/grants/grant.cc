@@ -122,6 +122,7 @@ Result<GrantPtr> load_grant(const Path& directory, std::string run) {
     grant->pod_files = record.pod_files();
     grant->shares = std::move(*shares);
     grant->preload = record.preload();
+    grant->allocated_unix_seconds = record.allocated_unix_nanos() / std::nano::den;
     grant->records.set({std::make_shared<Fd>(std::move(*fd))});
     return grant;
 }
@@ -152,6 +153,11 @@ const pb::Container* owner_of(const Grants& grants) {
         if (grant->owner) return &*grant->owner;
     }
     return nullptr;
+}
+
+std::string owner_name(const Grants& grants) {
+    const pb::Container* owner = owner_of(grants);
+    return owner != nullptr ? owner->namespace_() + "/" + owner->pod() + "/" + owner->name() : "";
 }
 
 uint32_t connections_of(const Grants& grants) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "base/host/event_loop.h"
 #include "base/host/files.h"
 #include "proto/control.pb.h"
 #include "proto/unit.h"
@@ -86,6 +87,18 @@ private:
     Files files_;
 };
 
+// The opens that a container was refused, since it last went five minutes without a refusal.
+struct Refusals {
+    static constexpr std::chrono::minutes kRemembered{5};
+
+    pb::Problem last;
+    uint32_t count = 0;
+    Clock::time_point first_at;
+    Clock::time_point last_at;
+
+    bool are_recent() const { return count > 0 && Clock::now() - last_at < kRemembered; }
+};
+
 // The units of one Allocate call or one run.
 struct Grant {
     // These never change.
@@ -97,6 +110,7 @@ struct Grant {
     std::string pod_files;
     std::vector<Share> shares;
     bool preload = false;
+    int64_t allocated_unix_seconds = 0;
 
     // GrantStore changes these, and any thread may read them.
     RecordFiles records;
@@ -107,6 +121,7 @@ struct Grant {
     std::optional<bool> in_use;  // whether a container has it, once its source has said
     bool opened = false;
     std::optional<pb::Container> owner;
+    Refusals refusals;
     uint32_t connections = 0;  // of holders, counted by GrantSocket
     uint64_t last_served = 0;  // by DeviceWorker's count of turns
 
@@ -133,6 +148,8 @@ LeaseRequest request_on(std::string_view address, const Grants& grants);
 std::vector<std::string> addresses_of(const Grants& grants);
 // Null if it is not known.
 const pb::Container* owner_of(const Grants& grants);
+// As namespace/pod/container. Empty if it is not known.
+std::string owner_name(const Grants& grants);
 uint32_t connections_of(const Grants& grants);
 // Enough of a grant's name to find its directory. The whole name of a run is a secret.
 std::string short_name(const Grant& grant);

@@ -6,6 +6,7 @@
 #include "agent/state/selinux.h"
 #include "agent/state/set_aside.h"
 #include "base/host/log.h"
+#include "proto/problem.h"
 
 namespace verbshare {
 namespace {
@@ -147,6 +148,14 @@ void GrantStore::note_start(Grant& grant) {
 void GrantStore::note_open(Grant& grant) {
     grant.idle = false;
     if (!std::exchange(grant.opened, true)) std::ignore = touch(grant.directory / kGrantOpenedFile);
+}
+
+void GrantStore::note_refusal(Grant& grant, const Error& error) {
+    Refusals& refusals = grant.refusals;
+    if (!refusals.are_recent()) refusals = {.first_at = Clock::now()};
+    refusals.last = problem_of(error);
+    refusals.last_at = Clock::now();
+    ++refusals.count;
 }
 
 Grants GrantStore::note_use(const pb::UseRequest& uses) {

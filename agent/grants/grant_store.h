@@ -34,6 +34,7 @@ public:
     Result<GrantPtr> create(const std::string& run, const pb::GrantRecord& record);
     static void note_start(Grant& grant);
     static void note_open(Grant& grant);
+    static void note_refusal(Grant& grant, const Error& error);
     // Returns the grants that no container has any more.
     Grants note_use(const pb::UseRequest& uses);
     static void note_over(Grant& grant) { grant.over = true; }

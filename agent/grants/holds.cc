@@ -33,7 +33,8 @@ bool any_locked(const Grant& grant, ByteRange range) {
 }  // namespace
 
 uint64_t new_lease_id() {
-    return std::stoull(random_name().substr(0, kLeaseIdBits / 4), nullptr, 16);
+    const uint64_t random = std::stoull(random_name().substr(0, kLeaseIdBits / 4), nullptr, 16);
+    return std::max(random, kResetLeaseId + 1);
 }
 
 Grants grants_of(const std::vector<Credential>& credentials) {
@@ -59,6 +60,20 @@ void give_up_holds(const std::vector<Credential>& credentials, std::string_view 
     for (const auto& [grant, fd] : credentials) {
         if (grant->share_on(address) == nullptr) continue;
         set_lock(fd, F_UNLCK, first_byte(*grant, address), kBytesPerDevice);
+    }
+}
+
+// A bundle's holder may never have had the device. No call lists an fd's own locks, but they are
+// those that only other fds see, so of those who share a lease the last to come here is marked.
+void mark_holds_as_reset(const std::vector<Credential>& credentials, std::string_view address) {
+    for (const auto& [grant, fd] : credentials) {
+        if (grant->share_on(address) == nullptr) continue;
+        const off_t first = first_byte(*grant, address);
+        const auto all = held_leases(*grant, address);
+        const auto others = locked_ranges(fd, {first, first + kBytesPerDevice}, kMaxHeldLeases);
+        if (all && others && all->size() > others->size())
+            set_lock(fd, F_RDLCK, first + kResetLeaseId, 1);
+        set_lock(fd, F_UNLCK, first + 1, kBytesPerDevice - 1);
     }
 }
 

@@ -14,6 +14,9 @@ namespace verbshare {
 
 inline constexpr int kLeaseIdBits = 48;
 
+// Held in place of the ID of a lease that a reset has ended, once an agent has been told so.
+inline constexpr uint64_t kResetLeaseId = 0;
+
 uint64_t new_lease_id();
 
 // A grant, and a holder's fd of its record.
@@ -28,6 +31,7 @@ Grants grants_of(const std::vector<Credential>& credentials);
 Result<> place_holds(const std::vector<Credential>& credentials, std::string_view address,
                      uint64_t lease_id);
 void give_up_holds(const std::vector<Credential>& credentials, std::string_view address);
+void mark_holds_as_reset(const std::vector<Credential>& credentials, std::string_view address);
 
 // These three say yes when the kernel will not say, since a no destroys a container's queues.
 bool is_held(const Grant& grant, std::string_view address, uint64_t lease_id);

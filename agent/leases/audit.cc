@@ -27,6 +27,21 @@ bool all_exist(std::span<const wire::Page> made, const std::vector<uint32_t>& so
     });
 }
 
+Result<ObjectCounts> count_objects(Context& context) {
+    using uverbs::Object;
+    ObjectCounts counts;
+    for (const auto& [type, count] : {std::pair{Object::kQp, &counts.qps},
+                                      {Object::kCq, &counts.cqs},
+                                      {Object::kMr, &counts.mrs},
+                                      {Object::kPd, &counts.pds},
+                                      {Object::kDevx, &counts.devx_objects}}) {
+        const auto handles = context.list(type);
+        if (!handles) return handles.error();
+        *count = handles->size();
+    }
+    return counts;
+}
+
 }  // namespace
 
 Result<bool> has_its_pd(const Contents& contents) {
@@ -57,9 +72,12 @@ Result<Audit> audit(const Contents& contents, int table, Amount quota) {
     if (!claimed_vars) return claimed_vars.error();
     const auto non_cached = count_claimed(table, {wire::non_cached_page_slot(0)}, quota.pages);
     if (!non_cached) return non_cached.error();
+    const auto objects = count_objects(*contents.context);
+    if (!objects) return objects.error();
     Audit result{.used = {real.pages > quota.pages ? real.pages : *claimed_pages,
                           real.vars > quota.vars ? real.vars : *claimed_vars},
-                 .non_cached_pages = *non_cached};
+                 .non_cached_pages = *non_cached,
+                 .objects = *objects};
 
     if (real.pages > quota.pages || real.vars > quota.vars) result.findings.push_back(kOverUse);
     if (!*has_pd) result.findings.push_back(kPdDestroyed);

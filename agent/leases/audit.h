@@ -13,10 +13,23 @@ inline constexpr std::string_view kPageDestroyed = "page-destroyed";
 inline constexpr std::string_view kVarDestroyed = "var-destroyed";
 inline constexpr std::string_view kAwaitingHandBack = "awaiting-hand-back";
 
+// Each stops at uverbs::kMaxListedHandles.
+struct ObjectCounts {
+    uint32_t qps = 0;
+    uint32_t cqs = 0;
+    uint32_t mrs = 0;
+    uint32_t pds = 0;
+    uint32_t devx_objects = 0;
+
+    // Programs make one or two, so this many may be a leak.
+    bool has_many_pds() const { return pds >= 64; }
+};
+
 struct Audit {
     // What the holders have claimed, or what the kernel counts if that is past the quota.
     Amount used;
     uint32_t non_cached_pages = 0;  // of those
+    ObjectCounts objects;
     std::vector<std::string_view> findings;
 };
 

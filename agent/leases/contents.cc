@@ -16,6 +16,18 @@ constexpr size_t kPagesTurn = kEmptyingOrder.size() - 2;
 
 }  // namespace
 
+std::optional<Shortage> find_shortage(Nic& nic) {
+    const auto context = nic.create_context();
+    if (is_exhausted(context.code())) return Shortage::kContexts;
+    if (context && is_exhausted((*context)->alloc_pd().code())) return Shortage::kPds;
+    return std::nullopt;
+}
+
+Error error_for(Shortage shortage) {
+    return fail(ENOSPC, shortage == Shortage::kPds ? "the device has no protection domain (PD) left"
+                                                   : "the device has no room for another context");
+}
+
 Result<> fill(Contents& contents, Nic& nic, Stock& stock, Amount wanted) {
     if (!contents.context) {
         auto context = nic.create_context();
@@ -30,8 +42,7 @@ Result<> fill(Contents& contents, Nic& nic, Stock& stock, Amount wanted) {
     uint32_t losses = tolerable_losses(wanted.pages);
     const auto explain = [](const Error& error, const char* what) {
         if (!is_exhausted(error.code)) return error;
-        return fail(ENOSPC, "the device has no ", what, " left (", error.cause(), ")")
-            .with_fix("stop the process outside verbshare that took the reserved ones");
+        return fail(ENOSPC, "the device has no ", what, " left (", error.cause(), ")");
     };
     while (contents.vars.size() < wanted.vars) {
         auto var = stock.move_var(context, losses);

@@ -15,6 +15,13 @@ struct Contents {
     std::vector<wire::Page> vars;
 };
 
+// What a device can run out of, and no stock can keep.
+enum class Shortage : uint8_t { kContexts, kPds };
+
+// Makes a context and a PD as for a lease, and drops them.
+std::optional<Shortage> find_shortage(Nic& nic);
+Error error_for(Shortage shortage);
+
 // Adds what is missing: a context, a PD, a shared page, and `wanted` pages and VARs from the stock.
 // After a failure the contents are incomplete, and should be emptied.
 Result<> fill(Contents& contents, Nic& nic, Stock& stock, Amount wanted);

@@ -15,11 +15,12 @@ enum class LeaseState : uint8_t {
     kOpen,       // handed out
     kEmptying,   // its last holder has gone, and its pages are on their way back to the stock
     kLingering,  // emptied and dropped, but an fd or a mapping somewhere keeps the context alive
+    kReset,      // ended by a reset of the device, and a process has yet to let go of it
 };
 
-// Users know the last two as one.
 inline std::string_view name_of(LeaseState state) {
-    return state == LeaseState::kReady ? "ready" : state == LeaseState::kOpen ? "open" : "draining";
+    constexpr std::array kNames{"ready", "open", "draining", "draining", "reset"};
+    return kNames[static_cast<size_t>(state)];
 }
 
 // A lease on one device, as other threads may see it.
@@ -30,10 +31,12 @@ struct Lease {
     LeaseRequest request;
     Amount quota;
     Audit audit;
+    Clock::time_point over_use_since;  // while the audit finds that
+    Amount owed;                       // what the stock did not get back from it
     // While it is open with no holder, and waits for its container's next process.
     std::optional<Clock::time_point> waits_until;
 
-    bool has_units() const { return state != LeaseState::kLingering; }
+    bool has_units() const { return state < LeaseState::kLingering; }
     bool has_finding(std::string_view finding) const {
         return std::ranges::count(audit.findings, finding) > 0;
     }
@@ -61,6 +64,9 @@ struct Reservation {
 // A device's books at one moment.
 struct LeaseReport {
     std::vector<Lease> leases;
+    std::vector<Lease> reset_leases;
+    // While the device has run out of what a lease begins with.
+    std::optional<Shortage> shortage;
     bool stocked = false;
     bool holds_unreadable = false;  // so an earlier agent's leases are unknown
     Amount held;
@@ -87,6 +93,7 @@ struct MustWait {
     Error why;  // for when its time runs out
     Clock::time_point retry_at = Clock::time_point::max();
     bool for_agent = false;  // only for the agent's own work, which its timeout does not cover
+    bool for_pages = false;  // that somebody else has
 };
 using Outcome = std::variant<Done, MustWait, Error>;
 

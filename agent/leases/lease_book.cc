@@ -67,6 +67,10 @@ Result<> LeaseBook::finish_recovery() {
         }
     }
     unrecovered_.clear();
+    for (const GrantPtr& grant : held[kResetLeaseId]) {
+        note_reset({.id = kResetLeaseId, .request = request_on(address(), {grant})});
+    }
+    held.erase(kResetLeaseId);
     for (auto& [id, holders_grants] : held) {
         // One of a container's grants may have been readable only later than the others.
         const auto known = std::ranges::find_if(leases_, [id = id](const Entry& entry) {
@@ -92,7 +96,25 @@ void LeaseBook::close_stock() {
     leases_.remove_if([](const Entry& lease) { return lease.state == LeaseState::kReady; });
 }
 
+void LeaseBook::note_reset(Lease lease) {
+    if (!is_still_held(lease)) return;
+    lease.state = LeaseState::kReset;
+    lease.since = Clock::now();
+    lease.audit = {};
+    reset_leases_.push_back(std::move(lease));
+}
+
+bool LeaseBook::is_still_held(const Lease& reset) const {
+    return std::ranges::any_of(reset.request.grants, [&](const GrantPtr& grant) {
+        return is_held(*grant, address(), reset.id) || is_held(*grant, address(), kResetLeaseId);
+    });
+}
+
 void LeaseBook::forget_all() {
+    for (const Entry& lease : leases_) {
+        if (lease.state == LeaseState::kOpen) note_reset(lease);
+    }
+    shortage_.reset();
     leases_.clear();
     unrecovered_.clear();
     stock_.reset();
@@ -160,11 +182,19 @@ Outcome LeaseBook::make_ready(const LeaseRequest& request) {
     const auto filled = fill(lease->contents, nic_, *stock_, quota_for(request.units));
     if (filled) return Done{};
     drop_ready(*lease);
+    const Error error = explain_failure(filled.error());
     const bool pages_may_return = std::ranges::any_of(
         leases_, [](const Entry& other) { return other.state > LeaseState::kOpen; });
-    if (filled.code() != ENOSPC || !pages_may_return) return filled.error();
-    return MustWait{fail(EBUSY, "a process still maps the pages of an earlier lease")
-                        .with_fix("end it (see the draining lease in verbsharectl status)")};
+    if (filled.code() != ENOSPC || !pages_may_return) return error;
+    return MustWait{.why = error.with_code(EBUSY), .for_pages = true};
+}
+
+// The audit is for whoever words the error, who must know which lease has too much.
+Error LeaseBook::explain_failure(const Error& error) {
+    if (!is_exhausted(error.code)) return error;
+    shortage_ = find_shortage(nic_);
+    audit_leases(Clock::time_point::max(), [] { return false; });
+    return shortage_ ? error_for(*shortage_) : error;
 }
 
 // A container that keeps its closed leases alive must not also take the pages of other units.
@@ -239,6 +269,7 @@ Result<std::optional<OpenedLease>> LeaseBook::find_open(const LeaseRequest& requ
     if (lease == leases_.end()) return std::nullopt;
     const auto has_pd = has_its_pd(lease->contents);
     if (has_pd.code() == EIO) {
+        note_reset(*lease);
         leases_.erase(lease);
         return std::nullopt;
     }
@@ -301,6 +332,7 @@ Outcome LeaseBook::change_page(const LeaseRequest& request, uint32_t index) {
 
 void LeaseBook::settle(const Interrupt& interrupt) {
     std::ignore = finish_recovery();
+    std::erase_if(reset_leases_, [this](const Lease& lease) { return !is_still_held(lease); });
     bool interrupted = false;
     std::vector<LeaseRequest> to_renew;
     for (auto next = leases_.begin(); next != leases_.end();) {
@@ -321,6 +353,7 @@ void LeaseBook::settle(const Interrupt& interrupt) {
     // Before the refill, so that no lease is forgotten while its pages are still to be fetched.
     leases_.remove_if([](const Entry& lease) { return !lease.has_units() && lease.has_ended(); });
     refill(wanted());
+    if (shortage_) shortage_ = stock_ ? find_shortage(nic_) : std::nullopt;
     for (const LeaseRequest& request : to_renew) {
         make_ready(request);  // if that fails, the next open tries again and says why
     }
@@ -340,16 +373,26 @@ void LeaseBook::sweep_leases(const Interrupt& interrupt) {
 }
 
 void LeaseBook::audit_leases(Clock::time_point due_by, const Interrupt& interrupt) {
+    // Whoever has just taken a page of the stock's is to be named at once.
+    if (shortfall().beyond(std::exchange(audited_shortfall_, shortfall())) != Amount{})
+        due_by = Clock::time_point::max();
+    bool may_lack_pds = false;
     for (auto next = leases_.begin(); next != leases_.end();) {
         const auto lease = next++;
         if (lease->state != LeaseState::kOpen || lease->next_audit > due_by) continue;
         lease->schedule_audit();
         if (!lease->contents.context) continue;
         auto result = audit(lease->contents, lease->table->get(), quota_for(lease->request.units));
+        if (!lease->has_finding(kOverUse)) lease->over_use_since = Clock::now();
         if (result) lease->audit = std::move(*result);
-        if (result.code() == EIO) leases_.erase(lease);
-        if (interrupt()) return;
+        may_lack_pds = may_lack_pds || lease->audit.objects.has_many_pds();
+        if (result.code() == EIO) {
+            note_reset(*lease);
+            leases_.erase(lease);
+        }
+        if (interrupt()) break;
     }
+    if (may_lack_pds && stock_ && !shortage_) shortage_ = find_shortage(nic_);
 }
 
 bool LeaseBook::is_abandoned(const Entry& lease) const {
@@ -380,6 +423,7 @@ void LeaseBook::begin_drain(Entry& lease) {
     lease.owners = {};
     // A lease that was never handed back has no witness. Only the stock shows when it has gone.
     if (lease.state == LeaseState::kOpen && !lease.has_ended) {
+        note_reset(lease);  // if that is why it was not
         lease.has_ended = [this, deadline = Clock::now() + kTeardown] {
             return !is_short() || Clock::now() >= deadline;
         };

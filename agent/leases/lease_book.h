@@ -77,7 +77,6 @@ private:
         Clock::time_point next_audit;
         Emptying emptying;
         Amount missing_before;  // from the stock, when it began to drain
-        Amount owed;            // what the stock did not get back from it
 
         void enter(LeaseState next);
         void schedule_audit();
@@ -87,6 +86,10 @@ private:
     };
 
     Result<> finish_recovery();
+    // Keeps a dead lease in the report for as long as a process holds it.
+    void note_reset(Lease lease);
+    bool is_still_held(const Lease& reset) const;
+    Error explain_failure(const Error& error);
     std::list<Entry>::iterator open_lease_of(const LeaseRequest& request);
     bool is_abandoned(const Entry& lease) const;
     bool waits_for_next_process(Entry& lease);
@@ -111,6 +114,9 @@ private:
     bool blueflame_ = true;
     Grants unrecovered_;
     std::list<Entry> leases_;
+    std::vector<Lease> reset_leases_;
+    std::optional<Shortage> shortage_;
+    Amount audited_shortfall_;
 };
 
 }  // namespace verbshare

@@ -10,7 +10,10 @@ LeaseReport LeaseBook::report() const {
     // How long a shortage is put down to a lease whose pages are on their way back.
     constexpr std::chrono::seconds kDrainGrace{10};
     const Clock::time_point now = Clock::now();
-    LeaseReport report{.stocked = stock_.has_value(), .holds_unreadable = !unrecovered_.empty()};
+    LeaseReport report{.reset_leases = reset_leases_,
+                       .shortage = shortage_,
+                       .stocked = stock_.has_value(),
+                       .holds_unreadable = !unrecovered_.empty()};
     report.leases.reserve(leases_.size());
     for (const Entry& lease : leases_) {
         report.leases.emplace_back(lease).quota = quota_for(lease.request.units);

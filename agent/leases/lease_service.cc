@@ -112,7 +112,7 @@ Result<LeaseService::Pending> LeaseService::hand_back(const PodRequest& request,
         handed->emplace(address, Handed{context_fd, table_fd, owners_fd, std::move(*table)});
     }
     for (const std::string& address : left_out) {
-        give_up_holds(request.credentials, address);
+        mark_holds_as_reset(request.credentials, address);
     }
 
     const auto work = [request, handed](DeviceState& device, const LeaseRequest& on_device) {
@@ -144,7 +144,7 @@ Outcome hand_back_lease(LeaseBook& book, const LeaseRequest& request,
     if (taken) taken = book.owners_of(request).take_back(owners_fd);
     if (!taken && taken.code() != EIO) return taken.error();
     // A reset that the holder had not yet noticed.
-    if (!taken) give_up_holds(credentials, book.address());
+    if (!taken) mark_holds_as_reset(credentials, book.address());
     return Done{};
 }
 

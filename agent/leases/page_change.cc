@@ -37,9 +37,7 @@ Result<wire::Page> replace_page(Contents& contents, uint32_t index, uverbs::Page
         if (auto moved = stock->move_page(context, type, spare)) return moved;
     }
     return fail(ENOSPC, "the device did not give the freed page back, and has no other")
-        .with_fix(
-            "end the process that still maps it, or the process outside verbshare that "
-            "took it");
+        .with_fix("end any process of this container that still maps it");
 }
 
 }  // namespace

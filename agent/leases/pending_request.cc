@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/devices/culprits.h"
 #include "agent/devices/health.h"
 
 namespace verbshare {
@@ -73,7 +74,8 @@ Result<Clock::time_point> PendingRequest::advance(Part& part) {
         return fail(ETIMEDOUT, "the device is still at work on the lease")
             .with_fix("see verbsharectl doctor");
     }
-    if (now >= deadline_) return wait.why;
+    if (now >= deadline_)
+        return wait.for_pages ? with_culprits(wait.why, device->report()) : wait.why;
     return std::min(deadline_, wait.retry_at);
 }
 
@@ -95,6 +97,9 @@ void PendingRequest::run(Part& part, Device& device) {
         [work = work_, request = part.request](DeviceState& state) { return work(state, request); },
         [this, &part, &device](Outcome outcome) {
             part.outcome = std::move(outcome);
+            if (Error* error = std::get_if<Error>(&part.outcome);
+                error != nullptr && error->code == ENOSPC)
+                *error = with_culprits(*error, device.report());
             part.releases_seen = device.releases();
             part.job.reset();
             advance();

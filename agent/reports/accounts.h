@@ -37,6 +37,8 @@ std::vector<Account> draw_up_accounts(const Config& config,
 pb::Inventory make_inventory(const Config& config, const std::vector<Account>& accounts);
 // The part of the status that is about pools, devices, units and leases.
 pb::Status describe_node(const Config& config, const std::vector<Account>& accounts);
+// What containers' owners should be told.
+void add_notices(pb::Status& status, const std::vector<Account>& accounts, const Grants& grants);
 
 // For people and for other processes, as the wall clock reads now.
 int64_t unix_seconds_of(Clock::time_point time);

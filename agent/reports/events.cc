@@ -3,21 +3,13 @@
 #include "base/host/log.h"
 
 namespace verbshare {
-namespace {
-
-std::string pod_of(const Grants& grants) {
-    const pb::Container* owner = owner_of(grants);
-    return owner != nullptr ? owner->namespace_() + "/" + owner->pod() + "/" + owner->name() : "";
-}
-
-}  // namespace
 
 void log_lease_changes(const std::string& address, const LeaseReport& before,
                        const LeaseReport& now) {
     const auto say = [&](auto level, const std::string& event, const Lease& lease,
                          std::string_view finding = {}) {
         level(event, {{"device", address},
-                      {"pod", pod_of(lease.request.grants)},
+                      {"pod", owner_name(lease.request.grants)},
                       {"grant", short_name(*lease.request.grants.front())},
                       {"lease", Text<31>(Hex{lease.id}).view()},
                       {"pages", Text<31>(lease.audit.used.pages, "/", lease.quota.pages).view()},
@@ -40,7 +32,12 @@ void log_lease_changes(const std::string& address, const LeaseReport& before,
     };
     for (const Lease& was : before.leases) {
         const bool goes_on = is != now.leases.end() && is->id == was.id;
-        goes_on ? say_what_is_new(&was) : say(log::info, "lease ended", was);
+        const bool was_reset = std::ranges::count(now.reset_leases, was.id, &Lease::id) > 0;
+        if (goes_on) {
+            say_what_is_new(&was);
+        } else {
+            was_reset ? say(log::warn, "lease reset", was) : say(log::info, "lease ended", was);
+        }
     }
     while (is != now.leases.end()) {
         say_what_is_new(nullptr);
@@ -85,7 +82,7 @@ void log_offer_changes(const pb::Inventory& before, const std::vector<Account>& 
 
 void log_refusal(const GrantPtr& grant, const Error& error) {
     log::warn("request refused", {{"device", grant->shares.front().address},
-                                  {"pod", pod_of({grant})},
+                                  {"pod", owner_name({grant})},
                                   {"grant", short_name(*grant)},
                                   {"error", error.message.view()}});
 }

@@ -76,11 +76,18 @@ void describe_lease(pb::LeaseStatus& out, const Lease& lease, const Device& devi
     // A holder with no connection, such as a forked child after a restart, shows only by its hold.
     if (lease.state == LeaseState::kOpen && !lease.waits_until)
         out.set_holders(std::max(1U, connections_of(lease.request.grants)));
+    if (lease.state == LeaseState::kReset) out.set_holders(1);  // or more
     out.set_pages_used(lease.audit.used.pages);
     out.set_non_cached_pages_used(lease.audit.non_cached_pages);
     out.set_page_quota(lease.quota.pages);
     out.set_vars_used(lease.audit.used.vars);
     out.set_var_quota(lease.quota.vars);
+    const ObjectCounts& objects = lease.audit.objects;
+    out.set_qps(objects.qps);
+    out.set_cqs(objects.cqs);
+    out.set_mrs(objects.mrs);
+    out.set_pds(objects.pds);
+    out.set_devx_objects(objects.devx_objects);
     for (const std::string_view finding : lease.audit.findings) {
         out.add_findings(std::string(finding));
     }
@@ -111,8 +118,10 @@ pb::Status describe_node(const Config& config, const std::vector<Account>& accou
         const Device& device = *account.device;
         if (!device.assignment().present && device.assignment().pool == nullptr) continue;
         describe_device(*status.add_devices(), account);
-        for (const Lease& lease : device.report().leases) {
-            describe_lease(*status.add_leases(), lease, device);
+        for (const auto* leases : {&device.report().leases, &device.report().reset_leases}) {
+            for (const Lease& lease : *leases) {
+                describe_lease(*status.add_leases(), lease, device);
+            }
         }
     }
     return status;

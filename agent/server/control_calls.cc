@@ -60,8 +60,9 @@ void ControlCalls::handle(const pb::Request& request, Session& session, const Re
 pb::Reply ControlCalls::status() const {
     pb::Reply reply;
     pb::Status& status = *reply.mutable_status();
-    status = describe_node(the_.config,
-                           draw_up_accounts(the_.config, the_.devices.all(), the_.grants.in_use()));
+    const auto accounts = draw_up_accounts(the_.config, the_.devices.all(), the_.grants.in_use());
+    status = describe_node(the_.config, accounts);
+    add_notices(status, accounts, the_.grants.all());
     status.set_version(VERBSHARE_VERSION);
     status.set_ready(the_.reconciler.ready());
     status.set_exclusive_netns(the_.devices.exclusive_netns());

@@ -107,6 +107,7 @@ void GrantSocket::receive(Place connection) {
     }
     const auto bytes = std::span(buffer).first(message->size);
     const auto header = wire::parse_request(bytes, message->fd_count);
+    if (header) connection->opens = header->kind == wire::RequestKind::kOpen;
     auto request = header ? check(*header, received) : header.error();
     if (!request) return refuse(connection, request.error());
     if (header->kind != wire::RequestKind::kChangePage)
@@ -215,6 +216,7 @@ void GrantSocket::refuse(Place connection, const Error& error) {
         log_lines_.spend(1, now);
         log_refusal(grant_, error);
     }
+    if (connection->opens && error.code != EAGAIN) GrantStore::note_refusal(*grant_, error);
     std::ignore = send_message(connection->socket.get(), bytes_of(wire::refusal(error)));
     close(connection);
 }

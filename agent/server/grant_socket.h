@@ -36,6 +36,7 @@ private:
         EventLoop::Subscription watch;
         std::shared_ptr<void> pending;  // a timer, or the request being served
         Grants grants;                  // empty until it has asked
+        bool opens = true;              // unless it has asked for something else
         bool holds = false;
         size_t unread_fds = 0;  // of its reply, until that is known to have been read
     };

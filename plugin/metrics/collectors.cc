@@ -54,13 +54,13 @@ void collect_devices(Registry& out, const pb::Status& status, bool all_unhealthy
 }
 
 void collect_leases(Registry& out, const pb::Status& status, int64_t now_unix_seconds) {
-    auto& leases = gauges(out, "leases", "Leases that are ready, open or draining.");
+    auto& leases = gauges(out, "leases", "Leases that are ready, open, draining or reset.");
     auto& draining = gauges(out, "lease_draining_seconds",
                             "How long the oldest draining lease has been draining, or 0.");
     for (const pb::DeviceStatus& device : status.devices()) {
         if (device.pool().empty()) continue;
         const Labels place{{"pool", device.pool()}, {"device", device.address()}};
-        for (const char* state : {"ready", "open", "draining"}) {
+        for (const char* state : {"ready", "open", "draining", "reset"}) {
             leases.Add(with(place, "state", state));
         }
         draining.Add(place);
@@ -74,28 +74,47 @@ void collect_leases(Registry& out, const pb::Status& status, int64_t now_unix_se
     }
 }
 
+Labels owner_labels(const pb::Container& container, const std::string& device) {
+    return {{"namespace", container.namespace_()},
+            {"pod", container.pod()},
+            {"container", container.name()},
+            {"device", device}};
+}
+
 void collect_containers(Registry& out, const pb::Status& status) {
     auto& quota = gauges(out, "container_quota", "Pages or VARs in a container's lease.");
     auto& used = gauges(out, "container_used",
                         "Pages or VARs that a container uses, which may exceed its quota.");
     auto& non_cached = gauges(out, "container_non_cached_pages",
                               "Pages that a container uses as dedicated non-cached ones.");
+    auto& objects = gauges(out, "container_objects", "Verbs objects in a container's lease.");
     auto& findings = gauges(out, "lease_findings", "Leases in which the audit has found this.");
     for (const pb::LeaseStatus& lease : status.leases()) {
-        const Labels owner{{"namespace", lease.container().namespace_()},
-                           {"pod", lease.container().pod()},
-                           {"container", lease.container().name()},
-                           {"device", lease.device()}};
+        const Labels owner = owner_labels(lease.container(), lease.device());
         // Even with no name, so that an alert does not depend on PodResources.
         for (const std::string& finding : lease.findings()) {
             findings.Add(with(owner, "finding", finding)).Increment();
         }
-        if (lease.container().pod().empty() || lease.state() == "draining") continue;
+        if (lease.container().pod().empty() ||
+            (lease.state() != "ready" && lease.state() != "open"))
+            continue;
         quota.Add(with(owner, "kind", "page")).Increment(lease.page_quota());
         quota.Add(with(owner, "kind", "var")).Increment(lease.var_quota());
         used.Add(with(owner, "kind", "page")).Increment(lease.pages_used());
         used.Add(with(owner, "kind", "var")).Increment(lease.vars_used());
         non_cached.Add(owner).Increment(lease.non_cached_pages_used());
+        for (const auto& [type, count] : {std::pair{"qp", lease.qps()},
+                                          {"cq", lease.cqs()},
+                                          {"mr", lease.mrs()},
+                                          {"pd", lease.pds()},
+                                          {"devx", lease.devx_objects()}}) {
+            objects.Add(with(with(owner, "pool", lease.pool()), "type", type)).Increment(count);
+        }
+    }
+    auto& notices = gauges(out, "container_notice", "What a container's owner should be told.");
+    for (const pb::Notice& notice : status.notices()) {
+        const Labels owner = owner_labels(notice.container(), notice.device());
+        notices.Add(with(with(owner, "pool", notice.pool()), "reason", notice.reason())).Set(1);
     }
 }
 

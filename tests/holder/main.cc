@@ -129,6 +129,16 @@ private:
         call(verbshare_unmap_var(var));
     }
 
+    void leak_pds() const {
+        while (ibv_alloc_pd(device_->context) != nullptr) {
+        }
+    }
+
+    void steal_pages() const {
+        while (uverbs::alloc_uar(fd(), uverbs::PageType::kNonCached)) {
+        }
+    }
+
     void destroy_newest(uverbs::Object type) const {
         std::array<uint32_t, 64> handles{};
         call(uverbs::list_handles(fd(), type, handles));
@@ -162,6 +172,8 @@ private:
         {"keep-fd", [this] { require(dup(fd()) < 0, "dup failed"); }},
         {"keep-mapping", [this] { keep_mapping(); }},
         {"steal-page", [this] { call(uverbs::alloc_uar(fd(), uverbs::PageType::kNonCached)); }},
+        {"steal-pages", [this] { steal_pages(); }},
+        {"leak-pds", [this] { leak_pds(); }},
         {"steal-var", [this] { call(uverbs::alloc_var(fd())); }},
         {"destroy-pd", [this] { destroy_newest(uverbs::Object::kPd); }},
         {"destroy-page", [this] { destroy_newest(uverbs::Object::kUar); }},

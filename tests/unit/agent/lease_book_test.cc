@@ -1,3 +1,4 @@
+#include "agent/devices/culprits.h"
 #include "agent/leases/lease_service.h"
 #include "tests/model/bare_agent.h"
 #include "tests/unit/agent/granting.h"
@@ -247,7 +248,9 @@ TEST_F(LeaseBookTest, BlamesTheNeighbourThatTookAReservedVar) {
     nic_.faults().neighbour_catches = [] { return true; };
     const auto prepared = prepare({var_});
     ASSERT_EQ(prepared.code(), ENOSPC);
-    EXPECT_THAT(message_of(prepared), HasSubstr("outside verbshare"));
+    EXPECT_THAT(message_of(prepared), HasSubstr("no VAR left"));
+    EXPECT_THAT(with_culprits(prepared.error(), book_->report()).message.c_str(),
+                HasSubstr("the process that opened the NIC itself"));
     nic_.faults() = {};
     nic_.neighbour_leaves();
     expect_at_rest();
