@@ -129,6 +129,11 @@ private:
         call(verbshare_unmap_var(var));
     }
 
+    void register_memory() const {
+        static std::array<char, 64> memory;
+        require(ibv_reg_mr(device_->pd, memory.data(), memory.size(), 0) == nullptr, "no MR");
+    }
+
     void leak_pds() const {
         while (ibv_alloc_pd(device_->context) != nullptr) {
         }
@@ -168,6 +173,7 @@ private:
         {"pd-number", [this] { answer_ = std::to_string(device_->pd_number); }},
         {"start-traffic", [this] { start_traffic(); }},
         {"traffic", [this] { report_traffic(); }},
+        {"register", [this] { register_memory(); }},
         {"leave-objects", leave_objects},
         {"keep-fd", [this] { require(dup(fd()) < 0, "dup failed"); }},
         {"keep-mapping", [this] { keep_mapping(); }},

@@ -94,7 +94,7 @@ TEST_F(Notices, WhoeverLeaksEveryPdIsNamedAndTheUnitsAreUnhealthy) {
     EXPECT_TRUE(fault_comes_to_say("delete the pod of shop/leaky/main"));
     EXPECT_TRUE(come_to_be({"leaky pds_exhausted"}));
 
-    node.allocate(tds(1, 1));
+    const Environment neighbour = node.container({node.allocate(tds(1, 1))});
     const Result<> refused = node.start(tds(1, 1));
     ASSERT_EQ(refused.code(), ENOSPC);
     EXPECT_THAT(refused.error().message.c_str(),
@@ -103,7 +103,7 @@ TEST_F(Notices, WhoeverLeaksEveryPdIsNamedAndTheUnitsAreUnhealthy) {
     leaky.reset();
     EXPECT_TRUE(fault_becomes(""));
     EXPECT_TRUE(come_to_be({}));
-    EXPECT_TRUE(node.start(tds(1, 1)));
+    ScriptedHolder(neighbour).does({"open", "write"});
 }
 
 TEST_F(Notices, WhoeverTakesTheStockInACrashIsNamedInEveryMessage) {
@@ -150,17 +150,18 @@ TEST_F(Notices, ASplitIsShownAndAWholeLeaseIsNot) {
 TEST_F(Notices, TheStatusCountsWhatEachContainerHolds) {
     ScriptedHolder busy(pod("busy", {tds(0, 2)}));
     ScriptedHolder quiet(pod("quiet", {tds(2, 1)}));
-    busy.does({"open", "start-traffic", "start-traffic"});
+    busy.does({"open", "start-traffic", "start-traffic", "register"});
     quiet.does({"open"});
-    using Held = std::map<std::string, std::array<uint32_t, 4>>;
+    using Held = std::map<std::string, std::array<uint32_t, 5>>;
     Held held;
     EXPECT_TRUE(eventually([&] {
         const pb::Status status = node.status();
         for (const pb::LeaseStatus& lease : status.leases()) {
-            held[lease.container().pod()] = {lease.qps(), lease.cqs(), lease.mrs(), lease.pds()};
+            held[lease.container().pod()] = {lease.qps(), lease.cqs(), lease.mrs(), lease.pds(),
+                                             lease.devx_objects()};
         }
-        // Each TD has a parent domain, which libmlx5 makes without the kernel.
-        return held == Held{{"busy", {2, 2, 2, 1}}, {"quiet", {0, 0, 0, 1}}};
+        // The library makes a buffer's key with DEVX.
+        return held == Held{{"busy", {2, 2, 1, 1, 2}}, {"quiet", {0, 0, 0, 1, 0}}};
     })) << testing::PrintToString(held);
 }
 
