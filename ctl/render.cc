@@ -9,6 +9,7 @@
 
 #include "ctl/report.h"
 #include "ctl/terminal.h"
+#include "proto/container_path.h"
 
 namespace verbshare::ctl {
 namespace {
@@ -84,7 +85,7 @@ std::string notice_lines(const RepeatedPtrField<report::Notice>& notices) {
         const std::string owner =
             notice.pod().empty()
                 ? "a container with no name"
-                : fmt::format("{}/{}/{}", notice.namespace_(), notice.pod(), notice.container());
+                : container_path(notice.namespace_(), notice.pod(), notice.container());
         const std::string refused = notice.reason() == "open_refused"
                                         ? fmt::format("open refused ({}x): ", notice.count())
                                         : "";

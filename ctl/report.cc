@@ -6,6 +6,7 @@
 #include <array>
 #include <ctime>
 
+#include "proto/container_path.h"
 #include "proto/problem.h"
 
 namespace verbshare::ctl {
@@ -111,7 +112,7 @@ report::Lease lease_report(const pb::LeaseStatus& lease) {
 
 std::string owner_of(const report::Lease& lease) {
     if (lease.pod().empty()) return "(" + lease.id() + ")";
-    return lease.namespace_() + "/" + lease.pod() + "/" + lease.container();
+    return container_path(lease.namespace_(), lease.pod(), lease.container());
 }
 
 report::Status status_report(const pb::Status& status) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "agent/state/set_aside.h"
+#include "proto/container_path.h"
 #include "proto/state_dir.h"
 
 namespace verbshare {
@@ -157,7 +158,7 @@ const pb::Container* owner_of(const Grants& grants) {
 
 std::string owner_name(const Grants& grants) {
     const pb::Container* owner = owner_of(grants);
-    return owner != nullptr ? owner->namespace_() + "/" + owner->pod() + "/" + owner->name() : "";
+    return owner != nullptr ? container_path(owner->namespace_(), owner->pod(), owner->name()) : "";
 }
 
 uint32_t connections_of(const Grants& grants) {

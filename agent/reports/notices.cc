@@ -42,8 +42,10 @@ void add_device_notices(pb::Status& status, const Account& account) {
                  " VARs")
                 .with_fix("ask for more units, and keep to libverbshare or its preload");
         const PoolConfig* pool = device.assignment().pool;
-        add("over_use", lease, error, unix_seconds_of(lease.over_use_since))
-            ->set_evict(pool != nullptr && pool->evict_over_use);
+        pb::Notice* notice = add("over_use", lease, error, unix_seconds_of(lease.over_use_since));
+        // The pod of an init container is only inferred.
+        notice->set_evict(pool != nullptr && pool->evict_over_use &&
+                          !notice->container().name().empty());
     }
     if (const Lease* hoarder = pd_hoarder(device.report())) {
         const uint32_t pds = hoarder->audit.objects.pds;
@@ -66,17 +68,20 @@ void add_device_notices(pb::Status& status, const Account& account) {
     }
 }
 
-// Only a pool that packs promises one device, and only for its -td and -var units.
+// Bundles, and the resources of single devices, are on several devices by the user's choice.
 void add_split_notices(pb::Status& status, const std::vector<Account>& accounts) {
     std::map<std::pair<std::string, const PoolConfig*>, Grants> by_container;
     for (const Account& account : accounts) {
         const PoolConfig* pool = account.device->assignment().pool;
-        if (pool == nullptr || pool->placement != pb::PLACEMENT_PACK) continue;
+        if (pool == nullptr || pool->placement == pb::PLACEMENT_PER_DEVICE) continue;
         for (const Lease& lease : account.device->report().leases) {
-            const std::string owner = owner_name(lease.request.grants);
-            if (lease.state > LeaseState::kOpen || owner.empty()) continue;
+            // Without its name, one init container cannot be told from another.
+            const pb::Container* owner = owner_of(lease.request.grants);
+            if (lease.state > LeaseState::kOpen || owner == nullptr || owner->name().empty())
+                continue;
             std::ranges::copy_if(
-                lease.request.grants, std::back_inserter(by_container[{owner, pool}]),
+                lease.request.grants,
+                std::back_inserter(by_container[{owner_name(lease.request.grants), pool}]),
                 [](const GrantPtr& grant) {
                     return !grant->over && !is_of_bundle(grant->shares.front().units.front());
                 });
@@ -85,11 +90,12 @@ void add_split_notices(pb::Status& status, const std::vector<Account>& accounts)
     for (const auto& [container, grants] : by_container) {
         const std::vector<std::string> addresses = addresses_of(grants);
         if (addresses.size() < 2) continue;
-        const Error error =
-            fail(EXDEV, "the container's units are split over ", addresses[0], " and ",
-                 addresses.size() == 2 ? addresses[1] : "others",
-                 ", which a program that uses one NIC cannot combine")
-                .with_fix("recreate the pod when one NIC has room, or use placement: perDevice");
+        const Error error = fail(EXDEV, "the container's units are split over ", addresses[0],
+                                 " and ", addresses.size() == 2 ? addresses[1] : "others",
+                                 ", which a program that uses one NIC cannot combine")
+                                .with_fix(
+                                    "use every device of the lease, or recreate the pod; a pool "
+                                    "with placement: perDevice never splits");
         pb::Notice& notice = add_notice(status, "split_lease", grants, problem_of(error), 0);
         notice.set_since_unix_seconds(notice.granted_unix_seconds());
     }

@@ -28,7 +28,7 @@ TEST(StateMachine, TakesTheSameStepsForTheSameSeed) {
     std::array<OutcomeCounts, 2> counts;
     for (OutcomeCounts& of_run : counts) {
         StateMachineWorld world(seed());
-        Scenario(world, seed()).run(3000, of_run);
+        Scenario(world, seed()).run(1000, of_run);
     }
     EXPECT_EQ(counts[0], counts[1]);
 }

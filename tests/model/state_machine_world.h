@@ -68,8 +68,8 @@ private:
     void check_pages(const std::string& address);
 
     Dice luck_;
+    TempDir directory_;  // first, so that two tests with one seed get different ones
     SeededSystem outside_;
-    TempDir directory_;
     StateDir state_{directory_.path()};
     PlayedPlugin plugin_{state_};
     bool lost_starts_ = false;  // so a restarted plugin would know less

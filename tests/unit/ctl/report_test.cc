@@ -56,16 +56,18 @@ TEST(Report, StatusHasATableOfResourcesAndOneOfLeases) {
                 state: "open" holders: 2 pages_used: 10 page_quota: 8 findings: "over-use"
                 non_cached_pages_used: 3}
         leases {id: "5f2c" device: "0000:3b:00.0" state: "ready" page_quota: 64})");
-    EXPECT_EQ(render(status_report(status), kNow),
-              "RESOURCE      DEVICE        NAME         UNITS  GRANTED  FREE  HEALTH\n"
-              "rdma/roce-td  0000:3b:00.0  mlx5_bond_0    256       72   184  ok\n"
-              "rdma/roce-td  0000:af:00.0  mlx5_1         256        0     0  port down, 12m\n"
-              "\n"
-              "CONTAINER        DEVICE        STATE  HOLDERS  PAGES  VARS  NOTE\n"
-              "ml/bench-4/main  0000:3b:00.0  open         2   10/8   0/0  over-use, 3 non-cached\n"
-              "(5f2c)           0000:3b:00.0  ready        0   0/64   0/0\n"
-              "\n"
-              "0000:af:00.0: the port is down; check the cable\n");
+    EXPECT_EQ(
+        render(status_report(status), kNow),
+        "RESOURCE      DEVICE        NAME         UNITS  GRANTED  FREE  HEALTH\n"
+        "rdma/roce-td  0000:3b:00.0  mlx5_bond_0    256       72   184  ok\n"
+        "rdma/roce-td  0000:af:00.0  mlx5_1         256        0     0  port down, 12m\n"
+        "\n"
+        "CONTAINER        DEVICE        STATE  HOLDERS  PAGES  VARS  QPS  CQS  MRS  PDS  NOTE\n"
+        "ml/bench-4/main  0000:3b:00.0  open         2   10/8   0/0    0    0    0    0  over-use, "
+        "3 non-cached\n"
+        "(5f2c)           0000:3b:00.0  ready        0   0/64   0/0    0    0    0    0\n"
+        "\n"
+        "0000:af:00.0: the port is down; check the cable\n");
 }
 
 TEST(Report, StatusShowsWhatTheKubeletLacksAndHowLongALeaseHasDrained) {
@@ -78,6 +80,19 @@ TEST(Report, StatusShowsWhatTheKubeletLacksAndHowLongALeaseHasDrained) {
     EXPECT_EQ(
         render(status_report(node(changes + "plugin_connected: false")), kNow).find("kubelet"),
         std::string::npos);
+}
+
+TEST(Report, StatusCountsObjectsAndGivesEachNoticeALine) {
+    const std::string text = render(
+        status_report(node("leases {id: 'a' qps: 1 cqs: 2 mrs: 3 pds: 4 devx_objects: 5} "
+                           "notices {reason: 'open_refused' count: 2 problem {cause: 'c' fix: 'f'} "
+                           "container {namespace: 'ml' pod: 'p' name: 'main'}} "
+                           "notices {container {namespace: 'ml' pod: 'q'} problem {cause: 'd'}}")),
+        kNow);
+    for (const char* part : {"  1    2    3    4  5 DEVX\n",
+                             "\nml/p/main: open refused (2x): c; f\n", "\nml/q: d\n"}) {
+        EXPECT_NE(text.find(part), std::string::npos) << text;
+    }
 }
 
 TEST(Report, DevicesWithTheSameFaultShareALine) {
@@ -103,6 +118,10 @@ TEST(Report, NoTextFromAPodOrSysfsReachesATerminalRaw) {
     pb::LeaseStatus& lease = *status.add_leases();
     lease.mutable_container()->set_pod(nasty);
     lease.add_findings(nasty);
+    status.mutable_pools(0)->add_warnings()->set_cause(nasty);
+    pb::Notice& notice = *status.add_notices();
+    notice.mutable_container()->set_pod(nasty);
+    notice.mutable_problem()->set_cause(nasty);
     status.mutable_devices(0)->mutable_fault()->set_reason("paused");
 
     const std::string json = to_json(status_report(status));
@@ -125,7 +144,8 @@ TEST(Report, TheNamesInJsonStayAsReleased) {
     std::erase_if(json, [](char c) { return c == ' ' || c == '\n'; });
     for (const char* part :
          {R"({"version":")" VERBSHARE_VERSION
-          R"(","ready":true,"pools":[{"name":"roce","devices":1}],"resources":[{)"
+          R"(","ready":true,"pools":[{"name":"roce","devices":1,)",
+          R"("resources":[{)"
           R"("resource":"rdma/roce-td","pool":"roce","device":"0000:3b:00.0","units":256,)"
           R"("granted":72,"free":184,"unhealthy":0,"registered":true)",
           R"("leases":[{"id":"","pool":"","device":"","namespace":"","pod":"","container":"",)"

@@ -22,7 +22,8 @@ std::string troubled_node(const std::string& broken = "") {
         devices { address: "in-no-pool" }
         units { resource: "rdma/p-td" pool: "p" device: "a" units: 9 granted: 5 free: 3 unhealthy: 1 }
         leases { pool: "p" device: "a" state: "open" container { namespace: "n" pod: "kv" name: "c" }
-                 pages_used: 10 non_cached_pages_used: 3 page_quota: 8 findings: "over-use" }
+                 pages_used: 10 non_cached_pages_used: 3 page_quota: 8 findings: "over-use"
+                 qps: 1 cqs: 2 mrs: 3 pds: 4 devx_objects: 5 }
         leases { pool: "p" device: "a" state: "ready" container { namespace: "n" pod: "kv" name: "c" }
                  page_quota: 1 var_quota: 1 }
         leases { pool: "p" device: "a" state: "draining" since_unix_seconds: 900 page_quota: 9
@@ -31,6 +32,9 @@ std::string troubled_node(const std::string& broken = "") {
         leases { pool: "p" device: "a" state: "open" findings: "pd-destroyed" page_quota: 1 }
         leases { pool: "p" device: "a" state: "open" findings: "pd-destroyed" }
         leases { pool: "p" device: "a" state: "open" container { pod: "\"}\\\n" } }
+        leases { pool: "p" device: "b" state: "reset" page_quota: 9 container { pod: "gone" } }
+        notices { reason: "device_reset" pool: "p" device: "b"
+                  container { namespace: "n" pod: "kv" name: "c" } }
         opens { bounds_seconds: [0.005, 10]
                 series { result: "ok" count: 3 sum_seconds: 4 cumulative_counts: [1, 2] } })",
                                                               &status));
@@ -67,6 +71,13 @@ TEST(Metrics, EachSaysWhatTheStatusSays) {
             R"(container_used{container="",device="a",kind="var",namespace="",pod="\"}\\\n"} 0)",
             R"(lease_findings{container="c",device="a",finding="over-use",namespace="n",pod="kv"} 1)",
             R"(lease_findings{container="",device="a",finding="pd-destroyed",namespace="",pod=""} 2)",
+            R"(container_objects{container="c",device="a",namespace="n",pod="kv",pool="p",type="qp"} 1)",
+            R"(container_objects{container="c",device="a",namespace="n",pod="kv",pool="p",type="cq"} 2)",
+            R"(container_objects{container="c",device="a",namespace="n",pod="kv",pool="p",type="mr"} 3)",
+            R"(container_objects{container="c",device="a",namespace="n",pod="kv",pool="p",type="pd"} 4)",
+            R"(container_objects{container="c",device="a",namespace="n",pod="kv",pool="p",type="devx"} 5)",
+            R"(container_notice{container="c",device="b",namespace="n",pod="kv",pool="p",reason="device_reset"} 1)",
+            R"(leases{device="b",pool="p",state="reset"} 1)",
             R"(opens_total{result="ok"} 3)",
             R"(open_duration_seconds_bucket{result="ok",le="0.005"} 1)",
             R"(open_duration_seconds_bucket{result="ok",le="10"} 2)",
@@ -107,7 +118,7 @@ TEST(Metrics, EveryOneIsDocumented) {
         EXPECT_THAT(manual, HasSubstr("| `" + word + "` |"));
         ++metrics;
     }
-    EXPECT_EQ(metrics, 18);
+    EXPECT_EQ(metrics, 20);
 }
 
 TEST(Readiness, NeedsAReadyAgentAndEveryResourceRegistered) {
