@@ -18,7 +18,7 @@ include(cmake/dependencies.cmake)
 
 set(folders base wire uverbs native examples)
 if(NOT VERBSHARE_CLIENT_ONLY)
-    list(APPEND folders proto agent plugin ctl sim)
+    list(APPEND folders proto agent plugin kube ctl sim)
     if(VERBSHARE_TESTS)
         enable_testing()
         list(APPEND folders tests benchmarks)
@@ -30,7 +30,7 @@ endforeach()
 add_subdirectory(native/old-glibc)
 if(NOT VERBSHARE_CLIENT_ONLY)
     add_custom_target(programs)
-    add_dependencies(programs verbshare-agent verbshare-plugin verbsharectl verbshare-sim
+    add_dependencies(programs verbshare-agent verbshare-plugin verbshare-kube verbsharectl verbshare-sim
                      verbshare-hello verbshare-launcher verbshare-preload verbshare-first-stage)
 endif()
 include(cmake/package.cmake)

@@ -8,7 +8,7 @@ include(CMakePackageConfigHelpers)
 
 # Always bin and lib, on any distribution: the programs find each other at ../bin and ../lib.
 foreach(target verbshare-launcher verbshare-preload verbshare-hello verbshare-agent
-               verbshare-plugin verbsharectl verbshare-sim verbshare-sim-shim)
+               verbshare-plugin verbshare-kube verbsharectl verbshare-sim verbshare-sim-shim)
     if(TARGET ${target})
         # The image takes its files from the build, where CMake would pad the path with empty entries.
         set_target_properties(${target} PROPERTIES

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <google/protobuf/message.h>
+
+#include <chrono>
+#include <string>
+#include <string_view>
+
+#include "base/host/files.h"
+
+// Calls to the Kubernetes API server. Nothing here knows what verbshare says with them.
+namespace verbshare::kube {
+
+enum class Verb {
+    kGet,
+    kCreate,
+    kPatch,  // a strategic merge
+    kApply,  // server-side: it creates the object, or sets these fields of it
+};
+
+enum class Outcome {
+    kDone,
+    kNotFound,
+    kConflict,          // the object exists already, or a precondition failed
+    kDisruptionBudget,  // it forbids this eviction for now
+    kRefused,           // this call; others may pass
+    kUnavailable,       // any call would fail now: no answer, throttling, or a bad token
+};
+
+struct Answer {
+    Outcome outcome = Outcome::kDone;
+    // Of a failure. Both are printable.
+    std::string cause;
+    std::string fix;
+    std::chrono::seconds retry_after{};
+    // How far the server's clock is ahead of this node's, to within a second.
+    std::chrono::seconds clock_ahead{};
+
+    explicit operator bool() const { return outcome == Outcome::kDone; }
+};
+
+// Whether an object can have this name, which is then safe in a path.
+bool is_object_name(std::string_view name);
+
+class Api {
+public:
+    using Message = google::protobuf::Message;
+
+    virtual ~Api() = default;
+    // `body` and `reply` are messages of api.proto, or null.
+    virtual Answer call(Verb verb, const std::string& path, const Message* body,
+                        Message* reply) = 0;
+};
+
+// Each call blocks for 5 s at most, and has a connection of its own. So it reads the token and the
+// CA afresh as the kubelet rotates them, and an idle node holds nothing open on the server.
+class ApiClient : public Api {
+public:
+    struct Options {
+        std::string host;
+        uint16_t port = 443;
+        // It has `token` and `ca.crt`.
+        Path service_account = "/var/run/secrets/kubernetes.io/serviceaccount";
+    };
+
+    explicit ApiClient(Options options) : options_(std::move(options)) {}
+    Answer call(Verb verb, const std::string& path, const Message* body, Message* reply) override;
+
+private:
+    Options options_;
+};
+
+}  // namespace verbshare::kube
