@@ -9,6 +9,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
+using testing::Property;
 
 struct Reporting : testing::Test, PlayedCluster {
     void over_use() {
