@@ -35,7 +35,7 @@ def await_shown(cluster: Cluster, pattern: str, *what: str) -> None:
     wait_for(f"kubectl describe to show {pattern}", shown)
 
 
-def test_a_fault_shows_on_the_node_until_it_ends(cluster: Cluster, release: Release) -> None:
+def test_a_fault_shows_on_the_node_until_it_ends_and_keeps_its_event(cluster: Cluster, release: Release) -> None:
     release.fault("port-down")
     try:
         await_shown(cluster, r"VerbshareProblem +True .* RDMAPortDown .*check the cable", "node")
@@ -43,6 +43,11 @@ def test_a_fault_shows_on_the_node_until_it_ends(cluster: Cluster, release: Rele
     finally:
         release.fault("port-up")
     await_shown(cluster, r"VerbshareProblem +False .* RDMAHealthy", "node")
+    release.fault("port-down")
+    try:
+        await_shown(cluster, r"RDMAPortDown .*\(x2 over ", "node")
+    finally:
+        release.fault("port-up")
     release.await_capacity()
 
 
