@@ -62,7 +62,11 @@ Result<Capabilities> query_capabilities(int fd) {
                        .subfunction_bar_bytes = kAdapterPage << page[kLogMinSubfunctionSize]};
     if ((page[kGeneralObjectTypes] & kVirtioQueueObject) == 0) return found;
 
-    if (auto queried = query_page(fd, kVdpaEmulation, page); !queried) return queried.error();
+    const Result<> queried = query_page(fd, kVdpaEmulation, page);
+    // Older kernels turn the firmware's refusal into EINVAL. Any other failure may pass.
+    found.vars_refused = queried.code() == EREMOTEIO || queried.code() == EINVAL;
+    if (found.vars_refused) return found;
+    if (!queried) return queried.error();
     found.var_stride = uint32_t{1} << page[kLogDoorbellStride];
     found.var_count = std::min<uint64_t>(
         (kAdapterPage << page[kLogDoorbellBarSize]) / found.var_stride, UINT32_MAX);

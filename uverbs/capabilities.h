@@ -17,6 +17,8 @@ struct Capabilities {
     uint32_t var_stride = 0;
     // Of the first VAR in the BAR.
     uint64_t var_offset = 0;
+    // It has VARs, but would not describe them.
+    bool vars_refused = false;
 };
 
 // `fd` has a context.

@@ -16,7 +16,7 @@ void PortStates::read(std::vector<DeviceInfo> devices) {
     reader_.post([this, devices = std::move(devices)] {
         std::set<std::string> active;
         for (const DeviceInfo& device : devices) {
-            if (read_port_active(sysfs_, device)) active.insert(device.address);
+            if (!read_active_ports(sysfs_, device).empty()) active.insert(device.address);
         }
         loop_.post([this, active = std::move(active)] { take(active); });
     });

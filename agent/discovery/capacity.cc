@@ -14,6 +14,13 @@ constexpr size_t kMaxListBytes = (4 << 20) - 1;
 // A Device message with the longest ID (an SF's, 39 bytes), "Unhealthy" and a NUMA node.
 constexpr size_t kMaxListEntryBytes = 64;
 
+// A card seems to keep up to 128 pages of 4 KiB, and the kernel takes a few of its own size. A
+// first page beyond those says only that a program holds the lower ones.
+uint32_t believable_first_page(const DeviceLimits& limits) {
+    const uint32_t highest = (128 << 12) / limits.page_bytes + 32;
+    return limits.first_page <= highest ? limits.first_page : 0;
+}
+
 // The greatest n up to `most` for which `fits(n)` holds, or 0.
 template <typename Fits>
 uint32_t most_that_fit(uint32_t most, Fits fits) {
@@ -86,6 +93,7 @@ std::optional<Error> explain(const Outcome& outcome, const PoolConfig& pool, uin
 }
 
 std::string describe_vars(const DeviceLimits& limits) {
+    if (limits.vars_refused) return "the firmware refused the query for the device's VARs";
     if (limits.var_count == 0) return "the device has no VARs";
     if (var_pages(limits) == limits.var_count) {
         return fmt::format("the device has only {}", limits.var_count);
@@ -190,6 +198,7 @@ uint32_t usable_pages(const DeviceLimits& limits) {
         const uint64_t end = limits.var_offset + var_bytes;
         taken += end / limits.page_bytes + (end % limits.page_bytes == 0 ? 0 : 1);
     }
+    taken = std::max<uint64_t>(taken, believable_first_page(limits));
     return pages > taken ? pages - taken : 0;
 }
 
@@ -232,6 +241,22 @@ Capacity plan_capacity(const DeviceLimits& limits, const PoolConfig& pool, uint3
     capacity.bundles = bundles;
     capacity.notes.insert(capacity.notes.begin(), notes.begin(), notes.end());
     return capacity;
+}
+
+uint32_t first_page_that_keeps(const Capacity& backed, DeviceLimits limits,
+                               const PoolConfig& pool) {
+    // A config that has changed may lose some wherever the first page is.
+    const auto units_lost = [&](uint32_t first_page) {
+        limits.first_page = first_page;
+        const Capacity now = plan_capacity(limits, pool, kMaxUnitsPerDevice);
+        return less(backed.td_units, now.td_units) + less(backed.var_units, now.var_units) +
+               less(backed.bundles.count, now.bundles.count);
+    };
+    uint32_t best = believable_first_page(limits);
+    for (uint32_t lower = best; lower-- > 0 && units_lost(best) > 0;) {
+        if (units_lost(lower) < units_lost(best)) best = lower;
+    }
+    return best;
 }
 
 uint32_t max_units_per_device(size_t devices_in_pool) {

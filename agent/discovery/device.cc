@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "agent/config/spelling.h"
+#include "agent/discovery/model.h"
 #include "agent/discovery/sysfs.h"
 #include "base/host/number.h"
 
@@ -92,6 +93,7 @@ bool read_pci_function(const Path& function, DeviceInfo& device) {
     device.device_id = pci_id(function / "device");
     device.driver = link_name(function / "driver");
     device.mlx5 = device.driver == "mlx5_core";
+    device.model = device.mlx5 ? model_name(device.device_id) : device.device_id;
     device.numa_node =
         std::max(parse_number<int>(attribute(function / "numa_node")).value_or(-1), -1);
     return !device.vendor.empty() && !device.driver.empty();
@@ -107,6 +109,7 @@ bool locate(const Path& function, Parents& parents, DeviceInfo& device) {
         parent = real_path(function / "physfn");
         if (parent.empty()) return true;
         device.function = "vf";
+        if (device.mlx5) device.model = model_name(pci_id(parent / "device"));
         const auto& indices = parents.at(parent).vf_indices;
         if (indices.contains(device.address)) device.index = indices.at(device.address);
     } else if (function.filename().native().starts_with("mlx5_core.sf.")) {
@@ -126,8 +129,15 @@ bool locate(const Path& function, Parents& parents, DeviceInfo& device) {
     return true;
 }
 
-bool port_active(const Path& ibdev) {
-    return attribute(ibdev / "ports/1/state").find("ACTIVE") != std::string::npos;
+std::set<uint32_t> active_ports(const Path& ibdev) {
+    std::set<uint32_t> active;
+    for (const std::string& port : entries(ibdev / "ports")) {
+        const auto number = parse_number<uint32_t>(port);
+        if (number &&
+            attribute(ibdev / "ports" / port / "state").find("ACTIVE") != std::string::npos)
+            active.insert(*number);
+    }
+    return active;
 }
 
 std::optional<DeviceInfo> read_device(const Path& ibdev, Parents& parents) {
@@ -142,16 +152,29 @@ std::optional<DeviceInfo> read_device(const Path& ibdev, Parents& parents) {
         return std::nullopt;
     }
     // The netdev of the first GID is the bond itself when the device is one.
-    interfaces.insert(attribute(ibdev / "ports/1/gid_attrs/ndevs/0"));
+    const std::vector<std::string> ports = entries(ibdev / "ports");
+    for (const std::string& port : ports) {
+        interfaces.insert(attribute(ibdev / "ports" / port / "gid_attrs/ndevs/0"));
+    }
+    device.ports = ports.size();
     interfaces.erase("");
     device.interfaces.assign(interfaces.begin(), interfaces.end());
     device.firmware = attribute(ibdev / "fw_ver");
 
-    // Read last: if it is still there, so was all of the above.
+    // Read last: if it is still there, so was all of the above. mlx5's ports all have the same.
     const std::string link_layer = attribute(ibdev / "ports/1/link_layer");
     if (link_layer.empty()) return std::nullopt;
     device.link_type = link_layer == "Ethernet" ? "ether" : config::lower_case(link_layer);
     return device;
+}
+
+std::optional<bool> find_nvswitch_bridge(const Path& ibdev, const DeviceInfo& device,
+                                         const std::vector<DeviceInfo>& last) {
+    if (!device.mlx5 || device.function != "pf" || device.link_type != "infiniband") return false;
+    const auto known = std::ranges::find(last, device.address, &DeviceInfo::address);
+    if (known != last.end() && known->nvswitch_bridge.has_value()) return known->nvswitch_bridge;
+    const Path function = real_path(ibdev / "device");
+    return function.empty() ? std::nullopt : is_nvswitch_bridge(function);
 }
 
 // By the name of the RDMA device.
@@ -171,12 +194,14 @@ auto precedence(const DeviceInfo& device) {
 
 }  // namespace
 
-std::vector<DeviceInfo> scan_devices(const Path& sysfs) {
+std::vector<DeviceInfo> scan_devices(const Path& sysfs, const std::vector<DeviceInfo>& last) {
     auto nodes = read_nodes(sysfs / "class/infiniband_verbs");
     Parents parents;
     std::vector<DeviceInfo> devices;
     for (const std::string& name : entries(sysfs / "class/infiniband")) {
-        if (auto device = read_device(sysfs / "class/infiniband" / name, parents)) {
+        const Path ibdev = sysfs / "class/infiniband" / name;
+        if (auto device = read_device(ibdev, parents)) {
+            device->nvswitch_bridge = find_nvswitch_bridge(ibdev, *device, last);
             device->node = nodes[device->name];
             devices.push_back(std::move(*device));
         }
@@ -187,12 +212,12 @@ std::vector<DeviceInfo> scan_devices(const Path& sysfs) {
     return devices;
 }
 
-bool read_port_active(const Path& sysfs, const DeviceInfo& device) {
+std::set<uint32_t> read_active_ports(const Path& sysfs, const DeviceInfo& device) {
     const Path devices = sysfs / "class/infiniband";
-    if (present(devices / device.name)) return port_active(devices / device.name);
+    if (present(devices / device.name)) return active_ports(devices / device.name);
     // It may have been renamed since the scan, which makes no event. Its node stays the same.
     const std::string name = attribute(sysfs / "class/infiniband_verbs" / device.node / "ibdev");
-    return !name.empty() && port_active(devices / name);
+    return name.empty() ? std::set<uint32_t>() : active_ports(devices / name);
 }
 
 bool exclusive_netns_mode(const Path& sysfs) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,15 +34,23 @@ struct DeviceInfo {
     std::vector<std::string> parent_interfaces;
     std::optional<uint32_t> index;  // the VF index or sfnum
 
+    std::string model;  // such as ConnectX-7; a VF or SF has its parent's
+    uint32_t ports = 1;
+    std::optional<bool> nvswitch_bridge = false;  // nullopt until its card has answered
+
     bool operator==(const DeviceInfo&) const = default;
 };
 
 // Every RDMA device of any vendor, sorted by address, with no address twice. One that is being
-// added or removed is left out, or has no node.
-std::vector<DeviceInfo> scan_devices(const Path& sysfs);
+// added or removed is left out, or has no node. What is slow to read is taken from the `last` scan.
+std::vector<DeviceInfo> scan_devices(const Path& sysfs, const std::vector<DeviceInfo>& last = {});
 
-// Of port 1. Unlike a scan, this asks the firmware, and so can hang.
-bool read_port_active(const Path& sysfs, const DeviceInfo& device);
+// Unlike a scan, this can hang with the firmware.
+std::set<uint32_t> read_active_ports(const Path& sysfs, const DeviceInfo& device);
+
+inline bool read_port_active(const Path& sysfs, const DeviceInfo& device) {
+    return !read_active_ports(sysfs, device).empty();
+}
 
 // In that mode a pod cannot see the host's devices, so it cannot import a context.
 bool exclusive_netns_mode(const Path& sysfs);

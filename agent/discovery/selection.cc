@@ -77,6 +77,11 @@ std::optional<std::string> check(const Selectors& selectors, const DeviceInfo& d
     return check_pf_names(selectors.pf_names, device);
 }
 
+bool names_its_devices(const Selectors& selectors) {
+    return !selectors.pci_addresses.empty() || !selectors.if_names.empty() ||
+           !selectors.pf_names.empty();
+}
+
 // Not an Error, which could not hold the reasons of 64 pools.
 Selection no_pool(const std::string& cause, const char* fix = "") {
     Selection none;
@@ -97,12 +102,38 @@ Selection select_pool(const Config& config, const DeviceInfo& device) {
     if (device.node.empty()) return no_pool("it has no uverbs node", "run `modprobe ib_uverbs`");
     if (config.pools.empty()) return no_pool("the config has no pools", "add one");
     std::string reason;
+    const PoolConfig* passed_over = nullptr;
     for (const PoolConfig& pool : config.pools) {
-        const auto rejected = check(pool.selectors, device);
-        if (!rejected) return {&pool};
-        reason += fmt::format("{}pool {}: {}", reason.empty() ? "" : "; ", pool.name, *rejected);
+        if (const auto rejected = check(pool.selectors, device)) {
+            reason +=
+                fmt::format("{}pool {}: {}", reason.empty() ? "" : "; ", pool.name, *rejected);
+        } else if (device.nvswitch_bridge != true || names_its_devices(pool.selectors)) {
+            return {.pool = &pool, .passed_over = passed_over};
+        } else if (passed_over == nullptr) {
+            passed_over = &pool;
+        }
     }
-    return no_pool(reason);
+    if (passed_over == nullptr) return no_pool(reason);
+    Selection none = no_pool("it is an NVSwitch management bridge, which leads to no other node",
+                             "to offer it all the same, name it in a pool's pciAddresses");
+    none.passed_over = passed_over;
+    return none;
+}
+
+std::vector<Error> pool_warnings(const PoolConfig& pool,
+                                 const std::vector<const DeviceInfo*>& devices) {
+    Words infiniband;
+    Words ether;
+    for (const DeviceInfo* device : devices) {
+        if (device->link_type == "infiniband") infiniband.push_back(device->address);
+        if (device->link_type == "ether") ether.push_back(device->address);
+    }
+    const bool pods_choose = pool.placement == pb::PLACEMENT_PER_DEVICE && !pool.bundle;
+    if (infiniband.empty() || ether.empty() || pods_choose) return {};
+    return {fail(EINVAL, "pool ", pool.name, " mixes InfiniBand (", listed(infiniband),
+                 ") and Ethernet (", listed(ether),
+                 "), so two pods may get NICs that cannot reach each other")
+                .with_fix("give each fabric a pool of its own, with the selector linkTypes")};
 }
 
 }  // namespace verbshare
