@@ -23,6 +23,7 @@ struct ControlOptions {
     std::string what;
     std::string name;
     std::string uverbs;
+    std::string port;
     std::string nth = "1";
     std::string error = "ENOMEM";
     bool json = false;
@@ -78,6 +79,8 @@ void add_control_commands(CLI::App& app, ControlOptions& options) {
         ->required();
     fault->add_option("--name", options.name, "After bind or fatal, the device's new name");
     fault->add_option("--uverbs", options.uverbs, "After bind or fatal, its new uverbs number");
+    fault->add_option("--port", options.port,
+                      "For port-down and port-up, which port; by default 1");
 
     CLI::App* fail = add("fail", "Fail one coming system call on a device");
     fail->add_option("KIND", options.what, "A kind that `calls` lists, or any")->required();
@@ -103,7 +106,8 @@ std::string counts_as_json(const std::string& text) {
 
 int run_control(const std::string& verb, const ControlOptions& options) {
     std::vector<std::string> words{verb, options.device};
-    if (verb == "fault") words.insert(words.end(), {options.what, options.name, options.uverbs});
+    if (verb == "fault")
+        words.insert(words.end(), {options.what, options.name, options.uverbs, options.port});
     if (verb == "fail") words.insert(words.end(), {options.what, options.nth, options.error});
     const auto answer = control(options.directory, words);
     if (!answer) {

@@ -72,7 +72,7 @@ Binding lowest_free_binding(const Device& device, const std::vector<const Device
         names.insert(other->binding.name);
         numbers.insert(other->binding.uverbs);
     }
-    Binding binding{device.spec.name, 0, device.binding.port_up};
+    Binding binding{device.spec.name, 0, device.binding.ports_up};
     while (numbers.contains(binding.uverbs)) {
         ++binding.uverbs;
     }
@@ -116,8 +116,9 @@ Result<std::string> Daemon::run_control(const std::vector<std::string>& words) {
     if (verb == "fail" && words.size() == 5) {
         return no_text(plan_failure(slot.calls, words[2], words[3], words[4]));
     }
-    if (verb == "fault" && words.size() == 5) {
-        const Result<> done = fault(slot, words[2], words[3], words[4]);
+    if (verb == "fault" && words.size() >= 5) {
+        const std::string port = words.size() > 5 ? words[5] : "";
+        const Result<> done = fault(slot, words[2], words[3], words[4], port);
         publish(slot);
         return no_text(done);
     }
@@ -138,12 +139,14 @@ Result<Daemon::Slot*> Daemon::find(const std::string& device) const {
 }
 
 Result<> Daemon::fault(Slot& slot, const std::string& fault, const std::string& name,
-                       const std::string& uverbs) {
+                       const std::string& uverbs, const std::string& port) {
     Device& device = slot.driver.device;
     const bool returns = fault == "bind" || fault == "fatal";
     if (!returns && !(name + uverbs).empty()) {
         return fail(EINVAL, "--name and --uverbs go with bind or fatal");
     }
+    const bool of_port = fault == "port-down" || fault == "port-up";
+    if (!of_port && !port.empty()) return fail(EINVAL, "--port goes with port-down or port-up");
     if (fault == "bind" && device.bound()) return fail(EBUSY, device.spec.address, " is bound");
     if ((fault == "unbind" || fault == "fatal") && !device.bound()) {
         return fail(ENODEV, device.spec.address, " is not bound");
@@ -156,8 +159,11 @@ Result<> Daemon::fault(Slot& slot, const std::string& fault, const std::string& 
         bind(slot);
     } else if (fault == "unbind") {
         unbind(slot);
-    } else if (fault == "port-down" || fault == "port-up") {
-        set_port(slot, fault == "port-up");
+    } else if (of_port) {
+        const auto number =
+            parse_number("--port", port.empty() ? "1" : port, 1, device.spec.ports_up.size());
+        if (!number) return number.error();
+        set_port(slot, *number, fault == "port-up");
     } else if (fault == "hang") {
         slot.hung = true;
     } else if (fault == "unhang") {
@@ -224,13 +230,13 @@ void Daemon::unbind(Slot& slot) {
     sysfs_.unbind(device.spec, device.binding);
 }
 
-void Daemon::set_port(Slot& slot, bool up) {
+void Daemon::set_port(Slot& slot, uint32_t number, bool up) {
     Device& device = slot.driver.device;
-    if (device.binding.port_up == up) return;
-    device.set_port(up);
+    if (device.binding.ports_up[number - 1] == up) return;
+    device.set_port(number, up);
     if (!device.bound()) return;
-    sysfs_.show_port(device.spec, device.binding);
-    slot.driver.announce(up ? Event::kPortActive : Event::kPortError);
+    sysfs_.show_ports(device.spec, device.binding);
+    slot.driver.announce(up ? Event::kPortActive : Event::kPortError, number);
 }
 
 void Daemon::unhang(Slot& slot) {

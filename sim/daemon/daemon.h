@@ -71,12 +71,12 @@ private:
     Result<std::string> run_control(const std::vector<std::string>& words);
     Result<Slot*> find(const std::string& device) const;
     Result<> fault(Slot& slot, const std::string& fault, const std::string& name,
-                   const std::string& uverbs);
+                   const std::string& uverbs, const std::string& port);
     Result<Binding> choose_binding(const Slot& slot, const std::string& name,
                                    const std::string& uverbs) const;
     void bind(Slot& slot);
     void unbind(Slot& slot);
-    void set_port(Slot& slot, bool up);
+    void set_port(Slot& slot, uint32_t number, bool up);
     void unhang(Slot& slot);
 
     EventLoop& loop_;

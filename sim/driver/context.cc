@@ -58,14 +58,14 @@ bool Driver::reap() {
            0;
 }
 
-void Driver::announce(Event event) const {
+void Driver::announce(Event event, uint32_t port) const {
     for (const Context* context : contexts) {
-        context->announce(event);
+        context->announce(event, port);
     }
 }
 
 void Driver::disassociate() {
-    announce(Event::kDeviceFatal);
+    announce(Event::kDeviceFatal, 0);
     while (!contexts.empty()) {
         (*contexts.begin())->end();
     }
@@ -173,8 +173,7 @@ std::shared_ptr<EventQueue> Context::find_queue(uint64_t inode, EventQueue::Type
     return *found;
 }
 
-void Context::announce(Event event) const {
-    const uint64_t port = event == Event::kDeviceFatal ? 0 : 1;
+void Context::announce(Event event, uint32_t port) const {
     for (const auto& queue : queues_) {
         if (queue->async()) queue->post(port, event);
     }

@@ -62,7 +62,7 @@ struct Driver {
     bool reap();
     bool waits_for_unmap() const { return !closed.empty() || !destroyed.empty(); }
     // Tells every context.
-    void announce(Event event) const;
+    void announce(Event event, uint32_t port) const;
     // Ends every context for good, as when the device is removed.
     void disassociate();
 
@@ -108,7 +108,7 @@ public:
     Fd add_queue(EventQueue::Type type, bool with_entries = false);
     // Refuses with EBADF if that is not such a queue of this context.
     std::shared_ptr<EventQueue> find_queue(uint64_t inode, EventQueue::Type type) const;
-    void announce(Event event) const;
+    void announce(Event event, uint32_t port) const;
 
     // Queues of one process share the pages that hold their doorbell records.
     model::Window pin_record(const std::shared_ptr<const Memory>& memory, uint64_t address);

@@ -26,7 +26,7 @@ mlx5_ib_alloc_ucontext_resp describe_context(const Context& context, size_t room
     response.max_rq_desc_sz = model::kMaxReceiveRequest;
     response.max_send_wqebb = response.max_recv_wr = response.max_srq_recv_wr =
         1 << model::kLogMaxQueueSize;
-    response.num_ports = 1;
+    response.num_ports = spec.ports_up.size();
     response.response_length = std::min(room, sizeof response);
     response.cqe_version = context.cqe_version;
     response.cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE;
@@ -117,7 +117,7 @@ ib_uverbs_query_device_resp describe_device(Device& device) {
     response.max_mcast_qp_attach = model::kMaxQpsInGroup;
     response.max_total_mcast_qp_attach = model::kMaxQpsInGroup << model::kLogMaxGroups;
     response.max_pkeys = 1;
-    response.phys_port_cnt = 1;
+    response.phys_port_cnt = device.spec.ports_up.size();
     return response;
 }
 
@@ -136,11 +136,12 @@ void query_device_extended(Call& call) {
 }
 
 void query_port(Call& call) {
-    require(call.in<uint64_t>(UVERBS_ATTR_QUERY_PORT_PORT_NUM) == 1, EINVAL);
+    const auto number = call.in<uint64_t>(UVERBS_ATTR_QUERY_PORT_PORT_NUM);
+    require(call.device.spec.has_port(number), EINVAL);
     call.device.firmware.count("QUERY_HCA_VPORT_CONTEXT");
     call.device.firmware.count("ACCESS_REG", 4);
     const DeviceSpec& spec = call.device.spec;
-    const bool up = call.device.binding.port_up;
+    const bool up = call.device.binding.ports_up[number - 1];
     ib_uverbs_query_port_resp port{};
     if (spec.ethernet) port.port_cap_flags = IB_UVERBS_PCF_IP_BASED_GIDS;
     port.max_msg_sz = 1 << model::kLogMaxMessage;
@@ -160,9 +161,9 @@ void query_port(Call& call) {
     call.out(UVERBS_ATTR_QUERY_PORT_RESP, port);
 }
 
-ib_uverbs_gid_entry describe_gid(const DeviceSpec& spec, uint32_t index) {
+ib_uverbs_gid_entry describe_gid(const DeviceSpec& spec, uint32_t port, uint32_t index) {
     const Gid& gid = spec.gids[index];
-    ib_uverbs_gid_entry entry{.gid_index = index, .port_num = 1};
+    ib_uverbs_gid_entry entry{.gid_index = index, .port_num = port};
     memcpy(entry.gid, gid.bytes.data(), gid.bytes.size());
     if (spec.ethernet) {
         entry.gid_type = gid.roce_v2 ? IB_UVERBS_GID_TYPE_ROCE_V2 : IB_UVERBS_GID_TYPE_ROCE_V1;
@@ -174,12 +175,12 @@ ib_uverbs_gid_entry describe_gid(const DeviceSpec& spec, uint32_t index) {
 void query_gid_entry(Call& call) {
     const DeviceSpec& spec = call.device.spec;
     const auto index = call.in<uint64_t>(UVERBS_ATTR_QUERY_GID_ENTRY_GID_INDEX);
-    require(call.in<uint64_t>(UVERBS_ATTR_QUERY_GID_ENTRY_FLAGS) == 0 &&
-                call.in<uint64_t>(UVERBS_ATTR_QUERY_GID_ENTRY_PORT) == 1 &&
+    const auto port = call.in<uint64_t>(UVERBS_ATTR_QUERY_GID_ENTRY_PORT);
+    require(call.in<uint64_t>(UVERBS_ATTR_QUERY_GID_ENTRY_FLAGS) == 0 && spec.has_port(port) &&
                 index < spec.gid_table_size(),
             EINVAL);
     require(spec.has_gid(index), ENODATA);
-    call.out(UVERBS_ATTR_QUERY_GID_ENTRY_RESP_ENTRY, describe_gid(spec, index));
+    call.out(UVERBS_ATTR_QUERY_GID_ENTRY_RESP_ENTRY, describe_gid(spec, port, index));
 }
 
 void query_gid_table(Call& call) {
@@ -188,12 +189,14 @@ void query_gid_table(Call& call) {
     const size_t room = call.length(UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES);
     require(size != 0 && room != 0 && room % size == 0, EINVAL);
     Bytes table;
-    for (uint32_t index = 0; index < spec.gids.size(); ++index) {
-        if (!spec.has_gid(index)) continue;
-        require(table.size() < room, EINVAL);
-        const ib_uverbs_gid_entry entry = describe_gid(spec, index);
-        table.resize(table.size() + size);
-        memcpy(&table[table.size() - size], &entry, std::min<size_t>(size, sizeof entry));
+    for (uint32_t port = 1; spec.has_port(port); ++port) {
+        for (uint32_t index = 0; index < spec.gids.size(); ++index) {
+            if (!spec.has_gid(index)) continue;
+            require(table.size() < room, EINVAL);
+            const ib_uverbs_gid_entry entry = describe_gid(spec, port, index);
+            table.resize(table.size() + size);
+            memcpy(&table[table.size() - size], &entry, std::min<size_t>(size, sizeof entry));
+        }
     }
     call.out_bytes(UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES, table.data(), table.size());
     call.out(UVERBS_ATTR_QUERY_GID_TABLE_RESP_NUM_ENTRIES, uint64_t{table.size() / size});

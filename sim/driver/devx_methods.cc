@@ -160,11 +160,16 @@ void general_command(Call& call) {
     Bytes response(call.length(MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT));
     const auto data = std::span(response).subspan(kHeaderSize);
     if (opcode == kQueryHcaCap) {
+        const uint32_t type = get(command, model::command::kModifier) >> 1;
+        if (type == kVdpaEmulation && !device.spec.var_capabilities)
+            device.firmware.refuse("QUERY_HCA_CAP", Status::kBadOpcode);
         device.firmware.count("QUERY_HCA_CAP");
-        describe_capabilities(device.spec, get(command, model::command::kModifier) >> 1, data);
+        describe_capabilities(device.spec, type, data);
     } else if (opcode == kQueryHcaVportContext) {
         device.firmware.count("QUERY_HCA_VPORT_CONTEXT");
-        describe_port(device.spec, device.binding.port_up, data);
+        const uint64_t port = std::max<uint64_t>(get(command, {0x4c, 4}), 1);  // port_num
+        describe_port(device.spec, device.spec.has_port(port) && device.binding.ports_up[port - 1],
+                      data);
     } else {
         require(call.context.uctx && (opcode == kNopCommand || opcode == kQueryLag), EINVAL);
         // Zeros say that no ports are aggregated.

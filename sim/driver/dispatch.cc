@@ -36,7 +36,8 @@ const Method& find_method(const DeviceSpec& spec, const ib_uverbs_ioctl_hdr& hea
     if (matches(kInvokeWrite)) return kInvokeWrite;
     const auto found = std::ranges::find_if(all_methods().ioctls, matches);
     require(found != all_methods().ioctls.end() && has_object_type(spec, found->object) &&
-                (found->kind != "query-var" || spec.var_query),
+                (found->kind != "query-var" || spec.var_query) &&
+                (found->kind != "query-context" || spec.importable),
             EPROTONOSUPPORT);
     return *found;
 }

@@ -158,7 +158,7 @@ Transition find_transition(qpc::Service service, uint32_t from, uint32_t to) {
 }
 
 void check_route(const DeviceSpec& spec, uint8_t port, bool global, uint8_t gid_index) {
-    require(port == 1 && (global || !spec.ethernet), EINVAL);
+    require(spec.has_port(port) && (global || !spec.ethernet), EINVAL);
     if (!global) return;
     require(gid_index < spec.gid_table_size(), EINVAL);
     require(spec.has_gid(gid_index), ENODATA);
@@ -171,7 +171,7 @@ void check_attributes(const DeviceSpec& spec, const ib_uverbs_modify_qp& given) 
         require(!has(bit) || value <= limit, EINVAL);
     };
     require(!has(IBV_QP_QKEY) || (given.qkey & kPrivilegedQkey) == 0, EPERM);
-    require(!has(IBV_QP_PORT) || given.port_num == 1, EINVAL);
+    require(!has(IBV_QP_PORT) || spec.has_port(given.port_num), EINVAL);
     require(!has(IBV_QP_PATH_MTU) || given.path_mtu >= IBV_MTU_256, EINVAL);
     at_most(IBV_QP_PATH_MTU, given.path_mtu, IBV_MTU_4096);
     at_most(IBV_QP_MAX_QP_RD_ATOMIC, given.max_rd_atomic, 1U << model::kLogMaxReads);

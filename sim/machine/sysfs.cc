@@ -3,6 +3,7 @@
 #include <cinttypes>
 #include <cstdarg>
 #include <cstdio>
+#include <numeric>
 
 #include "base/fd.h"
 #include "sim/protocol.h"
@@ -80,6 +81,20 @@ std::string resources(const DeviceSpec& device) {
     return text;
 }
 
+// PCI Vital Product Data: a name, then a read-only part with one vendor's field and the checksum.
+std::string vital_product_data(const std::string& field) {
+    const auto resource = [](char tag, const std::string& data) {
+        return std::string{tag, static_cast<char>(data.size()),
+                           static_cast<char>(data.size() >> 8)} +
+               data;
+    };
+    std::string data = resource('\x82', "simulated ConnectX") +
+                       resource('\x90', std::string{'V', 'A', static_cast<char>(field.size())} +
+                                            field + std::string{'R', 'V', 1, 0});
+    data.back() = static_cast<char>(-std::accumulate(data.begin(), data.end(), 0));
+    return data + '\x78';
+}
+
 // The kernel fails a read of an empty entry's attributes. Here they are missing.
 void write_gids(const Path& port, const DeviceSpec& device) {
     Attributes gids;
@@ -154,6 +169,7 @@ void Sysfs::add_pci(const DeviceSpec& device, const std::string& address) const 
                                  {"numa_node", std::to_string(device.numa_node)},
                                  {"resource", resources(device)},
                                  {"uevent", "PCI_SLOT_NAME=" + address}});
+    if (!device.vpd.empty()) write_attributes(directory, {{"vpd", vital_product_data(device.vpd)}});
     make_link(directory / "subsystem", root_ / "bus/pci");
     make_link(root_ / "bus/pci/devices" / address, directory);
 }
@@ -215,13 +231,16 @@ void Sysfs::bind(const DeviceSpec& device, const Binding& binding) const {
                             {"fw_ver", device.firmware},
                             {"hca_type", "MT" + std::to_string(device.device_id)},
                             {"board_id", "SIMULATED"}});
-    write_attributes(rdma / "ports/1", {{"link_layer", device.ethernet ? "Ethernet" : "InfiniBand"},
-                                        {"rate", "100 Gb/sec (4X EDR)"},
-                                        {"lid", printed("0x%x", device.lid())},
-                                        {"sm_lid", device.ethernet ? "0x0" : "0x1"}});
-    write_attributes(rdma / "ports/1/pkeys", {{"0", "0xffff"}});
-    write_gids(rdma / "ports/1", device);
-    show_port(device, binding);
+    for (uint32_t number = 1; device.has_port(number); ++number) {
+        const Path port = rdma / "ports" / std::to_string(number);
+        write_attributes(port, {{"link_layer", device.ethernet ? "Ethernet" : "InfiniBand"},
+                                {"rate", "100 Gb/sec (4X EDR)"},
+                                {"lid", printed("0x%x", device.lid())},
+                                {"sm_lid", device.ethernet ? "0x0" : "0x1"}});
+        write_attributes(port / "pkeys", {{"0", "0xffff"}});
+        write_gids(port, device);
+    }
+    show_ports(device, binding);
     add_to_class("infiniband", rdma, parent);
 
     const Path verbs = parent / "infiniband_verbs" / uverbs_name(binding);
@@ -243,13 +262,16 @@ void Sysfs::unbind(const DeviceSpec& device, const Binding& binding) const {
     }
 }
 
-void Sysfs::show_port(const DeviceSpec& device, const Binding& binding) const {
+void Sysfs::show_ports(const DeviceSpec& device, const Binding& binding) const {
     const char* down = device.ethernet ? "3: Disabled" : "2: Polling";
-    write_attributes(directory_of(device) / "infiniband" / binding.name / "ports/1",
-                     {{"phys_state", binding.port_up ? "5: LinkUp" : down},
-                      {"state", binding.port_up ? "4: ACTIVE" : "1: DOWN"}});
+    const Path ports = directory_of(device) / "infiniband" / binding.name / "ports";
+    for (uint32_t number = 1; device.has_port(number); ++number) {
+        const bool up = binding.ports_up[number - 1];
+        write_attributes(ports / std::to_string(number), {{"phys_state", up ? "5: LinkUp" : down},
+                                                          {"state", up ? "4: ACTIVE" : "1: DOWN"}});
+    }
     write_attributes(directory_of(device) / "net" / device.netdev,
-                     {{"operstate", binding.port_up ? "up" : "down"}});
+                     {{"operstate", binding.ports_up[0] ? "up" : "down"}});
 }
 
 }  // namespace verbshare::sim

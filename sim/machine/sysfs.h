@@ -11,7 +11,9 @@ namespace verbshare::sim {
 struct Binding {
     std::string name;
     uint32_t uverbs;
-    bool port_up;
+    std::vector<bool> ports_up;  // from port 1 on
+
+    bool any_port_up() const { return std::count(ports_up.begin(), ports_up.end(), true) > 0; }
 };
 
 // Writes a tree that is shaped like /sys. Its links are relative, so it can be mounted anywhere.
@@ -24,7 +26,7 @@ public:
     Path directory_of(const DeviceSpec& device) const;
     void bind(const DeviceSpec& device, const Binding& binding) const;
     void unbind(const DeviceSpec& device, const Binding& binding) const;
-    void show_port(const DeviceSpec& device, const Binding& binding) const;
+    void show_ports(const DeviceSpec& device, const Binding& binding) const;
 
 private:
     Path pci_directory(const std::string& address) const;

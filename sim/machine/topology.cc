@@ -155,6 +155,11 @@ Result<> check_sizes(const Traits& traits) {
                     traits.vars, " VARs and 4 UARs of ", traits.page_size, " bytes")
             .with_fix("lower vars or raise uars");
     }
+    if (traits.uars < traits.first_uar() + 4 * (traits.page_size / kAdapterPage)) {
+        return fail(EINVAL, "firmwarePages of ", traits.firmware_pages,
+                    " leaves no room for 4 UARs")
+            .with_fix("lower it or raise uars");
+    }
     return {};
 }
 

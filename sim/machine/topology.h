@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -15,6 +16,7 @@ inline constexpr uint32_t kAdapterPage = 4096;
 inline constexpr uint32_t kFirstVarPage = 3;  // those before it are the firmware's
 inline constexpr uint32_t kMaxDevices = 1024;
 inline constexpr uint32_t kMaxGids = 16;
+inline constexpr uint32_t kMaxPorts = 16;
 
 enum class Function { kPf, kVf, kSf };
 
@@ -29,19 +31,27 @@ struct Gid {
 struct Traits {
     uint32_t uars = 256;  // the BAR, in adapter pages
     uint32_t vars = 64;
+    uint32_t firmware_pages = 0;  // adapter pages before the first UAR, if more than up to the VARs
     uint32_t pds = 65536;
     uint32_t page_size = kAdapterPage;  // the system's
     bool blueflame = true;
     bool devx = true;
     bool var_query = false;
+    bool var_capabilities = true;  // whether a DEVX context may read them
+    bool importable = true;        // as from Linux 5.9
     bool ethernet = false;
-    bool port_up = true;
+    std::vector<bool> ports_up{true};  // from port 1 on
     bool bound = true;
     int numa_node = -1;
     uint16_t vendor = 0x15b3;
     uint16_t device_id = 0x101b;
     std::string driver = "mlx5_core";
     std::string firmware = "0.0.0001";
+    std::string vpd;  // a PF's vendor field, if it has one
+
+    // In adapter pages.
+    uint32_t first_uar() const { return std::max(firmware_pages, kFirstVarPage + vars); }
+    bool has_port(uint64_t number) const { return number >= 1 && number <= ports_up.size(); }
 };
 
 struct Children {

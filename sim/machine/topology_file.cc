@@ -102,6 +102,21 @@ void read_map(const Value& map, const Keys& keys) {
     }
 }
 
+std::vector<bool> read_ports(const Value& value) {
+    std::vector<bool> up;
+    for (const Value& port :
+         value.node.IsSequence() ? value.items(kMaxPorts) : std::vector{value}) {
+        up.push_back(port.either("up", "down"));
+    }
+    if (up.empty()) value.refuse("expected up or down for each port");
+    return up;
+}
+
+std::string read_vpd(const Value& value) {
+    if (value.text().size() > UINT8_MAX) value.refuse("expected up to 255 bytes");
+    return value.text();
+}
+
 Keys trait_keys(Traits& traits) {
     return {
         {"uars", [&](const Value& v) { traits.uars = v.number(8, 65536); }},
@@ -110,7 +125,11 @@ Keys trait_keys(Traits& traits) {
         {"blueflame", [&](const Value& v) { traits.blueflame = v.flag(); }},
         {"devx", [&](const Value& v) { traits.devx = v.flag(); }},
         {"varQuery", [&](const Value& v) { traits.var_query = v.flag(); }},
-        {"port", [&](const Value& v) { traits.port_up = v.either("up", "down"); }},
+        {"varCapabilities",
+         [&](const Value& v) { traits.var_capabilities = v.either("given", "refused"); }},
+        {"importable", [&](const Value& v) { traits.importable = v.flag(); }},
+        {"firmwarePages", [&](const Value& v) { traits.firmware_pages = v.number(0, 65536); }},
+        {"port", [&](const Value& v) { traits.ports_up = read_ports(v); }},
         {"bound", [&](const Value& v) { traits.bound = v.flag(); }},
         {"deviceID", [&](const Value& v) { traits.device_id = v.pci_id(); }},
     };
@@ -149,7 +168,9 @@ Gid read_gid(const Value& value) {
 
 Children read_children(const Value& value, Function function, const Traits& parent) {
     Children children{.traits = parent};
-    children.traits.bound = children.traits.port_up = true;
+    children.traits.bound = true;
+    children.traits.ports_up = {true};
+    children.traits.vpd.clear();
     if (function == Function::kVf) ++children.traits.device_id;
     Keys keys = trait_keys(children.traits);
     keys["count"] = [&](const Value& v) { children.count = v.number(0, kMaxDevices); };
@@ -182,6 +203,7 @@ Card read_card(const Value& value, const Traits& defaults) {
         {"vendor", [&](const Value& v) { traits.vendor = v.pci_id(); }},
         {"driver", [&](const Value& v) { traits.driver = v.name(kLongestName); }},
         {"firmware", [&](const Value& v) { traits.firmware = v.name(kLongestName); }},
+        {"vpd", [&](const Value& v) { traits.vpd = read_vpd(v); }},
         {"linkType", [&](const Value& v) { traits.ethernet = v.either("ether", "infiniband"); }},
         {"numaNode", [&](const Value& v) { traits.numa_node = v.number(-1, 1023); }},
         {"pageSize",

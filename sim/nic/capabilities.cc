@@ -8,7 +8,6 @@ namespace verbshare::sim {
 namespace {
 
 constexpr uint32_t kGeneral = 0x00;
-constexpr uint32_t kVdpaEmulation = 0x13;
 constexpr uint64_t kVirtioNetQueueObjects = 1 << 13;
 constexpr uint32_t kPagesPerMib = 256;
 
@@ -25,7 +24,7 @@ void describe_general(const DeviceSpec& spec, std::span<uint8_t> data) {
     set(data, {0x0db, 5}, kLogMaxObjects);                               // log_max_cq
     set(data, {0x0ea, 6}, kLogMaxObjects);                               // log_max_mkey
     set(data, {0x1b6, 2}, spec.ethernet);                                // port_type
-    set(data, {0x1b8, 8}, 1);                                            // num_ports
+    set(data, {0x1b8, 8}, spec.ports_up.size());                         // num_ports
     set(data, {0x21d, 1}, spec.ethernet);                                // roce
     set(data, {0x240, 1}, spec.uars_per_page() > 1);                     // uar_4k
     set(data, {0x24a, 6}, ceil_log2(spec.uars / kPagesPerMib));          // uar_sz

@@ -4,18 +4,19 @@ namespace verbshare::sim {
 
 Device::Device(const DeviceSpec& spec)
     : spec(spec),
-      binding{spec.name, spec.index, spec.port_up},
+      binding{spec.name, spec.index, spec.ports_up},
       nic(*this),
       firmware(spec, nic),
       vars(0, spec.vars) {
-    nic.port = {spec.port_up, spec.ethernet, spec.lid()};
+    nic.port = {binding.any_port_up(), spec.ethernet, spec.lid()};
     for (const Gid& gid : spec.gids) {
         nic.port.addresses.push_back({gid.bytes, gid.roce_v2});
     }
 }
 
-void Device::set_port(bool up) {
-    binding.port_up = nic.port.up = up;
+void Device::set_port(uint32_t number, bool up) {
+    binding.ports_up[number - 1] = up;
+    nic.port.up = binding.any_port_up();
 }
 
 // Queues end before their device is unbound.

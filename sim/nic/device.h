@@ -14,7 +14,8 @@ struct Device : model::Host {
     explicit Device(const DeviceSpec& spec);
 
     bool bound() const { return bar.has_value(); }
-    void set_port(bool up);
+    // The model has one link, which carries data while any port is up.
+    void set_port(uint32_t number, bool up);
 
     uint8_t* doorbell_page(uint32_t page) override;
     void report(const model::Event& event) override;

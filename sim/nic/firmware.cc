@@ -58,7 +58,7 @@ constexpr std::array kOtherCommands{
 IdPool pool_for(Kind kind, const DeviceSpec& spec) {
     // UARs are numbered in system pages, and follow the VARs.
     const uint32_t per_page = spec.uars_per_page();
-    const uint32_t first_uar = (kFirstVarPage + spec.vars + per_page - 1) / per_page;
+    const uint32_t first_uar = (spec.first_uar() + per_page - 1) / per_page;
     switch (kind) {
         case Kind::kUctx:
             return {1, 4096};
