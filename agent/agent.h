@@ -1,6 +1,7 @@
 #pragma once
 
 #include "agent/cdi/memlock_hook.h"
+#include "agent/discovery/node_labels.h"
 #include "agent/grants/runs.h"
 #include "agent/reconciler.h"
 #include "agent/server/control_calls.h"
@@ -22,6 +23,7 @@ struct Agent {
     Inotify node_changes;
     Device::Surroundings around;
 
+    NodeLabels node_labels{};
     Runs runs{state, grants};
     DeviceSet devices{config, around, std::move(node_changes), grants, [this] {
                           leases.devices_changed();

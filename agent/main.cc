@@ -19,6 +19,7 @@ struct Options {
     std::string device_dir = "/dev/infiniband";
     std::string cdi_dir;
     std::string hook_dir;
+    std::string node_features_dir;
     log::Options log;
 };
 
@@ -99,6 +100,7 @@ Error serve(const Options& options, Config config) {
                 GrantStore(state, std::move(*grant_changes)),
                 std::move(*node_changes),
                 {**loop, options.sysfs, absolute_directory(options.device_dir)}};
+    agent.node_labels = NodeLabels(options.node_features_dir);
     const Result<> served = agent.reconciler.serve();
     served ? log::info("agent stopped") : complain(served.error().message.c_str());
     // A worker may be deep in the driver, so nothing waits for it or is destroyed under it.
@@ -127,6 +129,8 @@ int main(int argc, char** argv) {
                    "For a pool's memlock: where the container runtime reads CDI specs");
     app.add_option("--hook-dir", options.hook_dir,
                    "For a pool's memlock: where to keep the hook, at the same path as on the host");
+    app.add_option("--node-features-dir", options.node_features_dir,
+                   "For the node's labels: Node Feature Discovery's features.d");
     add_log_options(app, options.log);
     if (const auto status = parse_command_line(app, argc, argv)) return *status;
     log::configure(options.log);

@@ -136,6 +136,7 @@ void Reconciler::publish(const std::vector<Account>& accounts) {
     the_.memlock_hook.offer(inventory);
     the_.devices.save_pauses(inventory);
     log_offer_changes(inventory_, accounts);
+    the_.node_labels.publish(offered_devices(nullptr, accounts), std::time(nullptr));
 
     // The file never says that the directory is broken, since that would outlast the fault.
     const Result<> saved = save(inventory);

@@ -175,7 +175,7 @@ void Device::open() {
             state.book.open_stock(survey->context, survey->limits);
             // Read after the events were opened, so that no change is missed.
             return Opened{survey->limits, std::make_shared<Fd>(std::move(survey->events)),
-                          read_port_active(sysfs, info)};
+                          read_active_ports(sysfs, info)};
         },
         [this](Result<Opened> result) { opened(std::move(result)); });
 }
@@ -189,7 +189,9 @@ void Device::opened(Result<Opened> result) {
         open_error_.reset();
         reserved_.reset();
         limits_ = result->limits;
-        port_active_ = result->port_active;
+        if (assignment_.pool != nullptr && fault_.reason() != "stock_short")
+            limits_->first_page = first_page_that_keeps(capacity_, *limits_, *assignment_.pool);
+        active_ports_ = result->active_ports;
         events_watch_ = std::move(*watch);
         events_ = result->events;
         if (assignment_.pool != nullptr && assignment_.pool->bundle) around_.limits_learned();
@@ -242,9 +244,10 @@ void Device::read_events() {
             log::warn("device reset", {{"device", address_}});
             lose();
             around_.rescan();
-        } else if (event.element == 1 &&
-                   (event.event_type == kPortActive || event.event_type == kPortError)) {
-            port_active_ = event.event_type == kPortActive;
+        } else if (event.event_type == kPortActive) {
+            active_ports_.insert(event.element);
+        } else if (event.event_type == kPortError) {
+            active_ports_.erase(event.element);
         }
         around_.changed();
     }

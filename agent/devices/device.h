@@ -56,7 +56,8 @@ public:
     const std::optional<DeviceLimits>& limits() const { return limits_; }
     const Capacity& capacity() const { return capacity_; }
     const std::optional<Error>& open_error() const { return open_error_; }
-    bool port_active() const { return events_ ? port_active_ : assignment_.port_active; }
+    // Whether any of its ports is.
+    bool port_active() const { return events_ ? !active_ports_.empty() : assignment_.port_active; }
     // Grows whenever units or pages come free, or a lease is handed back.
     uint64_t releases() const { return releases_; }
     // The shared pages that it wants beyond its pool's plan, because it has so many containers.
@@ -77,7 +78,7 @@ private:
     struct Opened {
         DeviceLimits limits;
         std::shared_ptr<Fd> events;
-        bool port_active;
+        std::set<uint32_t> active_ports;
     };
 
     bool should_be_open() const;
@@ -104,7 +105,7 @@ private:
     std::optional<Reservation> reserved_;
     LeaseReport report_;
     pb::Fault fault_;
-    bool port_active_ = false;
+    std::set<uint32_t> active_ports_;
     uint32_t resets_ = 0;
     uint64_t releases_ = 0;
     Clock::time_point left_at_ = Clock::now();

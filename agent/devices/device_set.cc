@@ -161,9 +161,10 @@ void DeviceSet::rescan() {
     scan_again_ = std::exchange(scanning_, true);
     if (scan_again_) return;
     watch_nodes();
-    scanner_.post([this, sysfs = surroundings_.sysfs, nodes = surroundings_.device_dir] {
+    scanner_.post([this, sysfs = surroundings_.sysfs, nodes = surroundings_.device_dir,
+                   last = scan_.devices] {
         sysfs::ran_short();
-        Scan scan{scan_devices(sysfs), exclusive_netns_mode(sysfs),
+        Scan scan{scan_devices(sysfs, last), exclusive_netns_mode(sysfs),
                   sysfs::present(nodes / "rdma_cm")};
         scan.driver_problem = verbshare::driver_problem(sysfs, scan.devices);
         scan.ran_short = sysfs::ran_short();
@@ -177,8 +178,10 @@ bool DeviceSet::forget_long_absent() {
         const Device& device = entry.second;
         const Capacity& capacity = device.capacity();
         const bool has_units = capacity.td_units + capacity.var_units + capacity.bundles.count > 0;
+        // A bridge keeps its place in the numbers of a perDevice pool.
+        const bool matters = has_units || device.assignment().info.nvswitch_bridge == true;
         return !device.assignment().present && device.worker().idle() &&
-               (!has_units || Clock::now() - device.last_present() > kForgetAfter);
+               (!matters || Clock::now() - device.last_present() > kForgetAfter);
     });
     std::erase_if(paused_,
                   [this](const std::string& address) { return !devices_.contains(address); });

@@ -174,7 +174,8 @@ Health assess(const Device& device, const UnitSet& granted) {
         units.insert(units.end(), stock.unhealthy.begin(), stock.unhealthy.end());
         return unhealthy(
             "port_down",
-            fail(ENETDOWN, "port 1 is not active")
+            fail(ENETDOWN, device.assignment().info.ports > 1 ? "none of its ports is active"
+                                                              : "port 1 is not active")
                 .with_fix("check the cable, the switch and, on InfiniBand, the subnet manager"),
             as_set(std::move(units)));
     }

@@ -48,10 +48,6 @@ std::vector<DeviceInfo> scan_devices(const Path& sysfs, const std::vector<Device
 // Unlike a scan, this can hang with the firmware.
 std::set<uint32_t> read_active_ports(const Path& sysfs, const DeviceInfo& device);
 
-inline bool read_port_active(const Path& sysfs, const DeviceInfo& device) {
-    return !read_active_ports(sysfs, device).empty();
-}
-
 // In that mode a pod cannot see the host's devices, so it cannot import a context.
 bool exclusive_netns_mode(const Path& sysfs);
 

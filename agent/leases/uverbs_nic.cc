@@ -61,16 +61,17 @@ private:
     std::shared_ptr<std::atomic<uint64_t>> progress_;
 };
 
-// The kernel refuses BlueFlame pages where write combining does not work, as in many VMs, and no
-// capability says so.
-Result<bool> has_blueflame(Context& context) {
+// No capability says how many pages the firmware keeps, or that the kernel refuses BlueFlame pages,
+// as it does where write combining does not work.
+Result<> try_a_page(Context& context, DeviceLimits& limits) {
     auto page = context.alloc_page(uverbs::PageType::kBlueFlame);
-    if (page.code() == EOPNOTSUPP) return false;
-    if (is_exhausted(page.code())) return true;
+    limits.blueflame = page.code() != EOPNOTSUPP;
+    if (!limits.blueflame) page = context.alloc_page(uverbs::PageType::kNonCached);
+    if (is_exhausted(page.code())) return {};
     if (!page) return page.error();
-    if (auto freed = context.destroy(uverbs::Object::kUar, page->handle); !freed)
-        return freed.error();
-    return true;
+    // Its ID counts pages of 4 KiB.
+    limits.first_page = page->page_id / (limits.page_bytes >> 12);
+    return context.destroy(uverbs::Object::kUar, page->handle);
 }
 
 }  // namespace
@@ -99,7 +100,8 @@ Result<ContextPtr> UverbsNic::create_context_at(const Path& node) {
     }
     auto made = uverbs::create_devx_context(fd->get());
     ++*progress_;
-    if (made.code() == EINVAL || made.code() == EOPNOTSUPP || made.code() == EPROTONOSUPPORT) {
+    if (made.code() == EINVAL || made.code() == EOPNOTSUPP || made.code() == EPROTONOSUPPORT ||
+        made.code() == ENOTTY) {
         return fail(EOPNOTSUPP, "no DEVX context (", made.error().cause(), ")")
             .with_fix("it needs Linux 5.9 or later, and UCTX_EN=1 in the firmware (mlxconfig)");
     }
@@ -111,15 +113,18 @@ Result<UverbsNic::Survey> UverbsNic::survey(uint64_t bar_bytes, const Path& pare
     auto context = create_context();
     if (!context) return context.error();
     const int fd = (*context)->fd();
-    // Leases are imported, which a kernel older than 5.9 cannot do.
-    if (auto importable = uverbs::query_context(fd); !importable) return importable.error();
+    const Result<> importable = uverbs::query_context(fd);
+    if (importable.code() == EPROTONOSUPPORT) {
+        return importable.error()
+            .within("the kernel cannot import a context")
+            .with_fix("it needs Linux 5.9 or later");
+    }
+    if (!importable) return importable.error();
     auto events = uverbs::open_async_events(fd);
     if (!events) return events.error();
     fcntl(events->get(), F_SETFL, O_NONBLOCK);
     auto capabilities = uverbs::query_capabilities(fd);
     if (!capabilities) return capabilities.error();
-    auto blueflame = has_blueflame(**context);
-    if (!blueflame) return blueflame.error();
 
     if (!parent_node.empty()) {
         auto parent = create_context_at(parent_node);
@@ -127,14 +132,14 @@ Result<UverbsNic::Survey> UverbsNic::survey(uint64_t bar_bytes, const Path& pare
         if (!parents) return parents.error().within("cannot ask the parent for the BAR's size");
         bar_bytes = parents->subfunction_bar_bytes;
     }
-    return Survey{.context = *context,
-                  .limits = {.bar_bytes = bar_bytes,
-                             .page_bytes = capabilities->page_bytes,
-                             .var_count = capabilities->var_count,
-                             .var_stride = capabilities->var_stride,
-                             .var_offset = capabilities->var_offset,
-                             .blueflame = *blueflame},
-                  .events = std::move(*events)};
+    DeviceLimits limits{.bar_bytes = bar_bytes,
+                        .page_bytes = capabilities->page_bytes,
+                        .var_count = capabilities->var_count,
+                        .var_stride = capabilities->var_stride,
+                        .var_offset = capabilities->var_offset,
+                        .vars_refused = capabilities->vars_refused};
+    if (auto tried = try_a_page(**context, limits); !tried) return tried.error();
+    return Survey{.context = *context, .limits = limits, .events = std::move(*events)};
 }
 
 Result<ContextPtr> UverbsNic::adopt(int untrusted_fd) {

@@ -34,6 +34,10 @@ std::vector<Account> draw_up_accounts(const Config& config,
                                       const std::map<std::string, Device>& devices,
                                       const Grants& grants_in_use);
 
+// The devices that offer units: those of one pool, or with null those of all.
+std::vector<const DeviceInfo*> offered_devices(const PoolConfig* pool,
+                                               const std::vector<Account>& accounts);
+
 pb::Inventory make_inventory(const Config& config, const std::vector<Account>& accounts);
 // The part of the status that is about pools, devices, units and leases.
 pb::Status describe_node(const Config& config, const std::vector<Account>& accounts);

@@ -1,5 +1,6 @@
 #include "agent/reports/events.h"
 
+#include "agent/discovery/selection.h"
 #include "base/host/log.h"
 
 namespace verbshare {
@@ -62,6 +63,7 @@ void log_offer_changes(const pb::Inventory& before, const std::vector<Account>& 
             offered[offer.address()][resource.kind()] = offer.units();
         }
     }
+    std::set<const PoolConfig*> changed_pools;
     for (const Account& account : accounts) {
         const Device& device = *account.device;
         const Capacity& capacity = device.capacity();
@@ -76,6 +78,12 @@ void log_offer_changes(const pb::Inventory& before, const std::vector<Account>& 
         for (const Error& note : capacity.notes) {
             log::warn("device offers less",
                       {{"device", device.address()}, {"detail", note.message.view()}});
+        }
+        if (const PoolConfig* pool = device.assignment().pool) changed_pools.insert(pool);
+    }
+    for (const PoolConfig* pool : changed_pools) {
+        for (const Error& warning : pool_warnings(*pool, offered_devices(pool, accounts))) {
+            log::warn("pool warning", {{"pool", pool->name}, {"detail", warning.message.view()}});
         }
     }
 }

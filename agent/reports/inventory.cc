@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "agent/discovery/selection.h"
 #include "agent/reports/accounts.h"
 
 namespace verbshare {
@@ -110,6 +111,9 @@ std::vector<Account> draw_up_accounts(const Config& config,
     std::map<const PoolConfig*, uint32_t> ordinals;
     for (const auto& [address, device] : devices) {
         Account& account = accounts.emplace_back(Account{.device = &device});
+        // 0.1.0 offered bridges, and the NICs after them keep the names that they had then.
+        if (const DeviceInfo& info = device.assignment().info; info.nvswitch_bridge == true)
+            ++ordinals[select_pool(config, info).passed_over];
         if (const PoolConfig* pool = device.assignment().pool) {
             std::optional<uint32_t> ordinal;
             if (pool->placement == pb::PLACEMENT_PER_DEVICE) ordinal = ordinals[pool]++;
@@ -156,6 +160,18 @@ BundleAccount count_bundles(const PoolConfig& pool, const std::vector<Account>& 
     bundles.in_use = as_set(std::move(bundles.in_use));
     bundles.unhealthy = as_set(std::move(bundles.unhealthy));
     return bundles;
+}
+
+std::vector<const DeviceInfo*> offered_devices(const PoolConfig* pool,
+                                               const std::vector<Account>& accounts) {
+    std::vector<const DeviceInfo*> devices;
+    for (const Account& account : accounts) {
+        const Assignment& given = account.device->assignment();
+        if (!std::ranges::all_of(account.resources, &std::string::empty) &&
+            (pool == nullptr || given.pool == pool))
+            devices.push_back(&given.info);
+    }
+    return devices;
 }
 
 pb::Inventory make_inventory(const Config& config, const std::vector<Account>& accounts) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "agent/discovery/selection.h"
 #include "agent/reports/accounts.h"
 #include "proto/problem.h"
 #include "wire/protocol.h"
@@ -15,6 +16,7 @@ void describe_device(pb::DeviceStatus& out, const Account& account) {
     out.set_name(info.name);
     out.set_node(info.node);
     out.set_firmware(info.firmware);
+    out.set_model(info.model);
     out.set_mlx5(info.mlx5);
     out.set_function(info.function);
     out.set_link_type(info.link_type);
@@ -100,6 +102,9 @@ pb::Status describe_node(const Config& config, const std::vector<Account>& accou
     for (const PoolConfig& pool : config.pools) {
         pb::PoolStatus& summary = *status.add_pools();
         summary.set_name(pool.name);
+        for (const Error& warning : pool_warnings(pool, offered_devices(&pool, accounts))) {
+            *summary.add_warnings() = problem_of(warning);
+        }
         if (const BundleAccount bundles = count_bundles(pool, accounts); bundles.count > 0) {
             describe_units(*status.add_units(), *bundles.devices.front(), pb::UNIT_KIND_BUNDLE,
                            bundles.in_use, bundles.unhealthy);
