@@ -1,9 +1,11 @@
 #include "ctl/doctor.h"
 
 #include <fmt/core.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <set>
+#include <sstream>
 
 #include "ctl/report.h"
 #include "ctl/terminal.h"
@@ -52,7 +54,8 @@ private:
 std::string_view check_of(const pb::Fault& fault) {
     const std::string& reason = fault.reason();
     if (reason == "port_down") return "ports";
-    if (reason == "stock_short" || reason == "too_many_leases" || reason == "paused")
+    if (reason == "stock_short" || reason == "too_many_leases" || reason == "no_pds" ||
+        reason == "paused")
         return "stock";
     if (reason == "exclusive_netns") return "netns";
     if (reason == "no_rdma_cm") return "nodes";
@@ -87,8 +90,9 @@ bool is_pooled(const pb::DeviceStatus& device) {
 
 bool is_open(const pb::DeviceStatus& device) {
     const std::string& reason = device.fault().reason();
-    return is_pooled(device) && (reason.empty() || reason == "port_down" ||
-                                 reason == "stock_short" || reason == "too_many_leases");
+    return is_pooled(device) &&
+           (reason.empty() || reason == "port_down" || reason == "stock_short" ||
+            reason == "too_many_leases" || reason == "no_pds");
 }
 
 void check_agent(Findings findings, const pb::Status& status) {
@@ -110,6 +114,18 @@ void check_driver(Findings findings, const pb::Status& status) {
     if (count > 0) return findings.otherwise(count_of(count, "mlx5 device"));
     findings.quote("fail", status.problems());
     if (status.problems().empty()) findings.fail("no mlx5 device", "run `modprobe mlx5_ib`");
+}
+
+// Linux fixed it in 5.13 and 5.12.11. No call shows whether an older kernel has a backport.
+void check_kernel(Findings findings, const std::string& release) {
+    std::array<int, 3> version{};
+    char dot = 0;
+    std::istringstream(release) >> version[0] >> dot >> version[1] >> dot >> version[2];
+    if (version >= std::array{5, 12, 11}) return;
+    findings.warn("Linux " + release +
+                      " may give two processes of a container the same doorbell record, and their "
+                      "queues then stall",
+                  "use Linux 5.13 or later, unless this mlx5_ib has commit a0ffb4c12f7f");
 }
 
 // Passes only if there is a device to vouch for it.
@@ -167,6 +183,7 @@ void check_pools(Findings findings, const pb::Status& status) {
     const char* result = count_devices(status, is_pooled) == 0 ? "fail" : "warn";
     if (status.pools().empty()) findings.fail("the config has no pools", "add one");
     for (const pb::PoolStatus& pool : status.pools()) {
+        findings.quote("warn", pool.warnings());
         if (pool.devices() > 0) continue;
         findings.add(result, pool.name() + " matches no device",
                      "`verbsharectl devices` names the key that rejected each");
@@ -185,10 +202,25 @@ void check_pools(Findings findings, const pb::Status& status) {
                                    count_of(count_devices(status, is_pooled), "device")));
 }
 
+std::string subject_of(const pb::Notice& notice) {
+    const pb::Container& owner = notice.container();
+    const std::string name = owner.pod().empty() ? "(grant " + notice.grant() + ")"
+                                                 : owner.namespace_() + "/" + owner.pod();
+    return name + (owner.name().empty() ? "" : "/") + owner.name() +
+           (notice.reason() == "open_refused" ? ": open refused: " : ": ");
+}
+
 void check_leases(Findings findings, const pb::Status& status, int64_t now) {
+    for (const pb::Notice& notice : status.notices()) {
+        findings.warn(subject_of(notice) + notice.problem().cause(), notice.problem().fix());
+    }
+    // An agent of 0.1.0 has only the finding.
+    const bool over_use_told =
+        std::ranges::count(status.notices(), "over_use", &pb::Notice::reason) > 0;
     for (const pb::LeaseStatus& lease : status.leases()) {
         const std::string subject = owner_of(lease_report(lease)) + " on " + lease.device() + ": ";
         for (const std::string& finding : lease.findings()) {
+            if (finding == "over-use" && over_use_told) continue;
             findings.warn(subject + finding, finding == "over-use"
                                                  ? "raise the container's limits, or end it"
                                                  : "restart the container if this lasts");
@@ -291,6 +323,12 @@ void check_selinux(Findings findings, const pb::Status& status) {
 
 }  // namespace
 
+std::string running_kernel() {
+    utsname names{};
+    uname(&names);
+    return names.release;
+}
+
 report::Doctor diagnose(const Result<pb::Status>& answer, const Circumstances& circumstances) {
     report::Doctor doctor;
     doctor.set_ok(true);
@@ -301,6 +339,7 @@ report::Doctor diagnose(const Result<pb::Status>& answer, const Circumstances& c
     const pb::Status& status = *answer;
     check_agent({doctor, "agent"}, status);
     check_driver({doctor, "driver"}, status);
+    check_kernel({doctor, "kernel"}, circumstances.kernel);
     check_open({doctor, "nodes"}, status, "nodes", "the agent has opened");
     check_open({doctor, "devx"}, status, "devx", "works on");
     check_ports({doctor, "ports"}, status);

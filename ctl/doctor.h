@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "base/result.h"
 #include "ctl/report.pb.h"
@@ -8,10 +9,14 @@
 
 namespace verbshare::ctl {
 
+// As `uname -r` prints it.
+std::string running_kernel();
+
 struct Circumstances {
     int64_t now;  // in Unix seconds
     // In a cluster a missing plugin is a failure. Elsewhere `verbsharectl run` needs none.
     bool in_cluster;
+    std::string kernel = running_kernel();
 };
 
 // The node's checks, from what the agent answered, or from its failure to.

@@ -10,10 +10,12 @@ using testing::ContainsRegex;
 using testing::ElementsAre;
 
 // The lines of one check in a cluster, as "result message / fix".
-std::vector<std::string> lines_of_check(const std::string& name, const std::string& status_text) {
+std::vector<std::string> lines_of_check(const std::string& name, const std::string& status_text,
+                                        const std::string& kernel = "6.12.0") {
     pb::Status status;
     EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(status_text, &status));
-    const report::Doctor doctor = diagnose(status, {.now = 0, .in_cluster = true});
+    const report::Doctor doctor =
+        diagnose(status, {.now = 0, .in_cluster = true, .kernel = kernel});
     std::vector<std::string> lines;
     for (const report::Check& check : doctor.checks()) {
         if (check.name() == name)
@@ -54,6 +56,40 @@ TEST(DoctorLimits, UnderSelinuxItNamesWhatLabelsCannotFix) {
                 ElementsAre(devices, agent));
     EXPECT_THAT(lines_of_check("selinux", "selinux_enforcing: true"),
                 ElementsAre(devices, agent, ContainsRegex("plugin.securityContext")));
+}
+
+TEST(DoctorLimits, ItWarnsOfEveryKernelThatMayMixUpDoorbellRecords) {
+    for (const char* old :
+         {"5.9.0", "5.10.0-21-amd64", "5.12.10", "5.12", "4.18.0-553.el8_10.x86_64"}) {
+        EXPECT_THAT(lines_of_check("kernel", "", old),
+                    ElementsAre(ContainsRegex("^warn .*doorbell record.* / use Linux 5.13")))
+            << old;
+    }
+    for (const char* fixed : {"5.12.11", "5.13-rc7", "5.14.0-427.el9.x86_64", "6.1.0+", "10.0"}) {
+        EXPECT_THAT(lines_of_check("kernel", "", fixed), testing::IsEmpty()) << fixed;
+    }
+}
+
+TEST(DoctorLimits, EachNoticeIsToldOnceWithItsContainerAndTheAgentsFix) {
+    const std::string lease = "leases {id: '1' device: 'd' findings: 'over-use'} ";
+    EXPECT_THAT(lines_of_check("leases", lease),
+                ElementsAre(ContainsRegex("^warn .*over-use / .")));
+    EXPECT_THAT(lines_of_check("leases", lease + R"(
+            notices {reason: 'over_use' container {namespace: 'n' pod: 'p' name: 'c'}
+                     problem {cause: 'over' fix: 'ask'}}
+            notices {reason: 'device_reset' container {namespace: 'n' pod: 'init'}
+                     problem {cause: 'dead' fix: 'restart'}}
+            notices {reason: 'open_refused' grant: 'ab12' problem {cause: 'busy' fix: 'wait'}})"),
+                ElementsAre("warn n/p/c: over / ask", "warn n/init: dead / restart",
+                            "warn (grant ab12): open refused: busy / wait"));
+}
+
+TEST(DoctorLimits, ADeviceWithNoPdsLeftFailsTheStockAndNotTheDriver) {
+    const std::string status = R"(devices {address: 'd' node: 'uverbs0' mlx5: true pool: 'p'
+        fault {reason: 'no_pds' problem {cause: 'no PDs' fix: 'delete n/p'}}})";
+    EXPECT_THAT(lines_of_check("stock", status), ElementsAre("fail d: no PDs / delete n/p"));
+    EXPECT_THAT(lines_of_check("driver", status), ElementsAre(ContainsRegex("^ok ")));
+    EXPECT_THAT(lines_of_check("devx", status), ElementsAre(ContainsRegex("^ok ")));
 }
 
 }  // namespace
