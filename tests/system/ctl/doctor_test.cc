@@ -39,6 +39,7 @@ TEST(CtlDoctor, EachFaultOfTheMachineFailsOneCheckWithItsFix) {
         {"devices: []", "^driver: no mlx5 NIC.* / use a machine"},
         {"devices: [{bound: false}]", "^driver: .* has no driver / run `modprobe"},
         {"devices: [{devx: false}]", "^devx: 0000:00:10.0: no DEVX.* / .*UCTX_EN"},
+        {"devices: [{importable: false}]", "^devx: .*cannot import.* / it needs Linux 5.9"},
         {"devices: [{port: down}]", "^ports: 0000:00:10.0: .* / check the cable"},
         {"{netnsMode: exclusive, devices: [{}]}", "^netns: .* / run `rdma system set netns shared"},
     };
@@ -71,6 +72,12 @@ TEST(CtlDoctor, APoolThatMatchesNothingFailsOnlyIfNoOtherHasADevice) {
         "pools: [{resourceName: roce, selectors: {linkTypes: ether}}, resourceName: b]");
     node.start_agent();
     EXPECT_THAT(ctl(node, {"doctor"}), exits(0, "warn  pools     roce"));
+}
+
+TEST(CtlDoctor, APoolOfTwoFabricsIsAWarning) {
+    const Node node({.topology = "devices: [{}, {linkType: ether}]", .config = kSmallPool});
+    EXPECT_THAT(ctl(node, {"doctor"}),
+                testing::AllOf(exits(0, "warn  pools     pool p mixes"), exits(0, "linkTypes")));
 }
 
 TEST(CtlDoctor, APoolWhoseDevicesOfferNothing) {

@@ -22,6 +22,9 @@ constexpr const char* kMixedNode = R"(devices:
 - {address: "0000:af:00.0", linkType: ether, vendor: "14e4", driver: bnxt_en}
 )";
 constexpr const char* kTwoNics = R"(devices: [{address: "0000:3b:00.0", count: 2}])";
+constexpr const char* kBridgeAndNic =
+    R"(devices: [{address: "0000:05:00.0", vpd: "MLX:SMDL=SW_MNG"}, {address: "0000:3b:00.0"}])";
+constexpr const char* kAllTds = "pools: [{resourceName: p, threadDomains: 9000}]";
 constexpr const char* kFourTds = "pools: [{resourceName: p, threadDomains: 4, vars: 0}]";
 
 std::string pool_that_selects(const std::string& selectors) {
@@ -190,6 +193,116 @@ TEST(FleetDevices, APortThatIsDownFromTheStartIsUnhealthyUnlessThePoolAllowsIt) 
     node.restart_with(
         "pools: [{resourceName: p, threadDomains: 4, vars: 0, requirePortActive: false}]");
     EXPECT_THAT(node.offers(), ElementsAre("rdma/p-td 0000:00:10.0 4"));
+}
+
+TEST(FleetDevices, ADeviceWithSeveralPortsIsHealthyWhileAnyIsActive) {
+    Node node({.topology = "devices: [{port: [down, up, up]}]", .config = kFourTds});
+    const Lines healthy{"rdma/p-td 0000:00:10.0 4"};
+    EXPECT_EQ(node.offers(), healthy);
+    EXPECT_TRUE(node.moves_data({"0000:00:10.0-td-0"}));
+
+    node.sim().fault("mlx5_0", "port-down", {"--port", "2"});
+    EXPECT_TRUE(node.moves_data({"0000:00:10.0-td-1"}));
+    EXPECT_TRUE(node.device("0000:00:10.0").port_active());
+    node.sim().fault("mlx5_0", "port-down", {"--port", "3"});
+    EXPECT_TRUE(node.comes_to_offer({"rdma/p-td 0000:00:10.0 4, 4 port_down"}));
+    EXPECT_THAT(node.device("0000:00:10.0").fault().message(), HasSubstr("none of its ports"));
+    node.sim().fault("mlx5_0", "port-up", {"--port", "2"});
+    EXPECT_TRUE(node.comes_to_offer(healthy));
+}
+
+TEST(FleetDevices, AnNvswitchBridgeIsLeftOutAndAPodThatHasOneKeepsIt) {
+    Node node({.topology = kBridgeAndNic, .config = pool_that_selects("pciAddresses: '05:00.0'")});
+    EXPECT_THAT(node.offers(), ElementsAre("rdma/p-td 0000:05:00.0 2"));
+    const Environment container = node.new_container(1);
+    Process holder(holding_hello(), container);
+    ASSERT_TRUE(holder.says("holding")) << holder.output();
+
+    node.restart_with(kFourTds);
+    EXPECT_THAT(node.offers(), ElementsAre("rdma/p-td 0000:3b:00.0 4"));
+    EXPECT_THAT(node.notes("0000:05:00.0"),
+                AllOf(HasSubstr("NVSwitch"), HasSubstr("pciAddresses")));
+    EXPECT_EQ(holder.stop(SIGTERM), 0) << holder.output();
+    const Outcome restarted = run({program("verbshare-hello")}, container);
+    EXPECT_EQ(restarted.status, 0) << restarted.output;
+}
+
+TEST(FleetDevices, ABridgeThatIsLeftOutRenumbersNoNicEvenWhileItIsAway) {
+    const Node node(
+        {.topology = kBridgeAndNic,
+         .config = "pools: [{resourceName: p, threadDomains: 4, vars: 0, placement: perDevice}]"});
+    EXPECT_THAT(node.offers(), ElementsAre("rdma/p-1-td 0000:3b:00.0 4"));
+    node.sim().fault("0000:05:00.0", "unbind");
+    ASSERT_TRUE(eventually([&] { return node.status().devices_size() == 1; }));
+    node.sim().fault("0000:3b:00.0", "port-down");
+    EXPECT_TRUE(node.comes_to_offer({"rdma/p-1-td 0000:3b:00.0 4, 4 port_down"}));
+}
+
+TEST(FleetDevices, APoolOfTwoFabricsIsWarnedOfUntilLinkTypesPartsThem) {
+    Node node({.topology = kMixedNode, .config = kFourTds});
+    EXPECT_THAT(node.status().pools(0).warnings().at(0).fix(), HasSubstr("linkTypes"));
+    EXPECT_THAT(node.agent().output(), HasSubstr("pool p mixes InfiniBand (0000:17:00.0)"));
+    node.restart_with(pool_that_selects("linkTypes: ether"));
+    EXPECT_THAT(node.status().pools(0).warnings(), IsEmpty());
+}
+
+TEST(FleetDevices, ARefusedQueryForVarsCostsOnlyTheVars) {
+    Node node({.topology = "devices: [{varCapabilities: refused}]", .config = kAllTds});
+    EXPECT_THAT(node.offers(), ElementsAre("rdma/p-td 0000:00:10.0 93"));
+    EXPECT_THAT(node.notes("0000:00:10.0"), HasSubstr("no VAR units: the firmware refused"));
+    EXPECT_TRUE(node.moves_data({"0000:00:10.0-td-92"}));
+}
+
+TEST(FleetDevices, AWholeDeviceIsBackedWhereItsFirmwareKeeps128Pages) {
+    for (const auto& [blueflame, offer] :
+         {std::pair{"true", "rdma/p-td 0000:00:10.0 63"}, {"false", "rdma/p-var 0000:00:10.0 1"}}) {
+        const Node node({.topology = std::string("devices: [{firmwarePages: 128, vars: 1, ") +
+                                     "blueflame: " + blueflame + "}]",
+                         .config = kAllTds});
+        EXPECT_THAT(node.offers(), testing::Contains(offer));
+        EXPECT_EQ(node.device("0000:00:10.0").pages(), 256U - 128 - 2);
+        EXPECT_TRUE(node.at_rest());
+    }
+}
+
+TEST(FleetDevices, APoolKeepsItsUnitsWhenARestartFindsTheLowestPagesTaken) {
+    Node node({.nics = {"--vars", "0"}, .config = "pools: [{resourceName: p, vars: 0}]"});
+    const Lines before = node.offers();
+    node.agent().stop();
+    const Node neighbour(node.environment(), "pools: [{resourceName: n, threadDomains: 50}]");
+    node.start_agent();
+    EXPECT_EQ(node.offers(), before);
+}
+
+TEST(FleetDevices, TheNodesLabelsOutlastAResetAndARestartDuringIt) {
+    Node node(Node::Off{});
+    node.start_simulator({.topology = R"(devices:
+- {address: "0000:05:00.0", deviceID: "1021", vpd: "MLX:SMDL=SW_MNG"}
+- {address: "0000:17:00.0", deviceID: "101d", linkType: ether}
+- {address: "0000:3b:00.0", deviceID: "101d"})"});
+    node.set_config(kFourTds);
+    const Path directory = node.scratch() / "features.d";
+    std::filesystem::create_directory(directory);
+    const auto labels = [&] {
+        const std::string text = must(read_file(directory / "verbshare", 4096));
+        return text.substr(text.find('\n') + 1);
+    };
+    const std::string expected =
+        "feature.node.kubernetes.io/verbshare.nics=2\n"
+        "feature.node.kubernetes.io/verbshare.link-type=mixed\n"
+        "feature.node.kubernetes.io/verbshare.model=ConnectX-6-Dx\n";
+    node.start_agent({"--node-features-dir", directory});
+    EXPECT_EQ(labels(), expected);
+    EXPECT_EQ(node.device("0000:17:00.0").model(), "ConnectX-6 Dx");
+
+    node.sim().fault("0000:17:00.0", "unbind");
+    EXPECT_TRUE(
+        node.comes_to_offer({"rdma/p-td 0000:17:00.0 4, 4 absent", "rdma/p-td 0000:3b:00.0 4"}));
+    EXPECT_EQ(labels(), expected);
+    node.agent().stop();
+    EXPECT_EQ(labels(), expected);
+    node.start_agent({"--node-features-dir", directory});
+    EXPECT_EQ(labels(), expected);
 }
 
 TEST(FleetDevices, PerDeviceNamesStayWhileADeviceIsAway) {

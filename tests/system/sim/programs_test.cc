@@ -164,6 +164,8 @@ TEST(SimFaults, ABadRequestIsRefusedAndChangesNothing) {
     const std::vector<std::pair<Command, std::string>> cases{
         {{"fault", "mlx5_9", "fatal"}, "no device \"mlx5_9\""},
         {{"fault", "mlx5_0", "melt"}, "port-down"},
+        {{"fault", "mlx5_0", "port-down", "--port", "2"}, "--port must be a number from 1 to 1"},
+        {{"fault", "mlx5_0", "hang", "--port", "1"}, "goes with port-down or port-up"},
         {{"fault", "mlx5_0", "bind"}, "is bound"},
         {{"fault", "mlx5_0", "fatal", "--name", "mlx5_1"}, "choose another --name"},
         {{"fault", "mlx5_0", "fatal", "--name", "../x"}, "--name takes up to 63"},

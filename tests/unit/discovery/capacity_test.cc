@@ -42,6 +42,41 @@ TEST(Capacity, UsablePagesLeaveOutTheVarsAndAMargin) {
     EXPECT_EQ(usable_pages({}), 0U);
 }
 
+TEST(Capacity, TheMarginReachesToTheFirstPageUnlessOnlyAProgramCanExplainThat) {
+    const auto usable = [](DeviceLimits limits, uint32_t first_page) {
+        limits.first_page = first_page;
+        return usable_pages(limits);
+    };
+    EXPECT_EQ(usable(device(32768, 1), 17), 8192U - 4 - 24);
+    EXPECT_EQ(usable(device(32768, 1), 130), 8192U - 130);
+    EXPECT_EQ(usable(device(32768, 1), 161), 8192U - 4 - 24);
+    EXPECT_EQ(usable(device(32768, 1, 65536), 30), 512U - 30);
+    EXPECT_EQ(usable(device(32768, 1, 65536), 130), 512U - 1 - 24);
+}
+
+TEST(CapacityProperty, WhereverTheFirstPageSeemsToBeARestartLosesNoUnitThatWasBacked) {
+    std::mt19937 random(test::seed());
+    const auto request = [&] { return random() % 2 == 0 ? kAuto : random() % 9000; };
+    for (int round = 0; round < test::rounds(500, 50000); ++round) {
+        SCOPED_TRACE(round);
+        DeviceLimits limits = device(256U << (random() % 8), random() % 32);
+        limits.first_page = random() % 161;
+        PoolConfig pool{.thread_domains = request(), .vars = request()};
+        if (random() % 2 == 0) pool.bundle = BundleConfig{.count = request()};
+        const Capacity before = plan_capacity(limits, pool, kMaxUnitsPerDevice);
+        EXPECT_EQ(first_page_that_keeps({}, limits, pool), limits.first_page);
+        EXPECT_EQ(first_page_that_keeps(before, limits, pool), limits.first_page);
+
+        limits.first_page += random() % (161 - limits.first_page);
+        limits.first_page = first_page_that_keeps(before, limits, pool);
+        const Capacity after = plan_capacity(limits, pool, kMaxUnitsPerDevice);
+        for (const pb::UnitKind kind :
+             {pb::UNIT_KIND_TD, pb::UNIT_KIND_VAR, pb::UNIT_KIND_BUNDLE}) {
+            ASSERT_GE(after.units_of(kind), before.units_of(kind));
+        }
+    }
+}
+
 TEST(Capacity, AutoTakesHalfOfTheDevice) {
     EXPECT_EQ(units(plan(device(32768, 1), kAuto, kAuto)), (Units{1024, 1, 256}));
     EXPECT_EQ(units(plan(device(1024, 64), kAuto, kAuto)), (Units{21, 20, 41}));

@@ -47,6 +47,14 @@ protected:
         return ibdev;
     }
 
+    Path infiniband(const std::string& address, int number) {
+        Path function = pci(address);
+        const std::string suffix = std::to_string(number);
+        root_.write(rdma(function, "mlx5_" + suffix, "uverbs" + suffix) / "ports/1/link_layer",
+                    "InfiniBand\n");
+        return function;
+    }
+
     // A PF under a bond in switchdev mode, with a VF and an SF, and two devices of other makers.
     void build_node() {
         const Path pf = pci("0000:3b:00.0");
@@ -111,7 +119,10 @@ TEST_F(SysfsTree, EachKindOfFunctionIsDescribed) {
                                       32 << 20,
                                       "15b3",
                                       "1021",
-                                      "mlx5_core"}));
+                                      "mlx5_core",
+                                      {},
+                                      {},
+                                      "ConnectX-7"}));
     EXPECT_EQ(devices[1], (DeviceInfo{"0000:3b:00.0-sf88",
                                       "mlx5_2",
                                       "uverbs2",
@@ -127,7 +138,8 @@ TEST_F(SysfsTree, EachKindOfFunctionIsDescribed) {
                                       "1021",
                                       "mlx5_core",
                                       {"bond0", "p0"},
-                                      88}));
+                                      88,
+                                      "ConnectX-7"}));
     EXPECT_EQ(devices[2], (DeviceInfo{"0000:3b:01.6",
                                       "mlx5_1",
                                       "uverbs1",
@@ -143,7 +155,8 @@ TEST_F(SysfsTree, EachKindOfFunctionIsDescribed) {
                                       "101e",
                                       "mlx5_core",
                                       {"bond0", "p0"},
-                                      12}));
+                                      12,
+                                      "ConnectX-7"}));
     EXPECT_EQ(devices[3].driver, "ice");
     EXPECT_EQ(devices[4].address, "rxe0");
     EXPECT_FALSE(devices[3].mlx5 || devices[4].mlx5);
@@ -207,11 +220,85 @@ TEST_F(SysfsTree, ThePortIsReadAfreshEvenAfterARename) {
     const Path ibdev = rdma(pci("0000:3b:00.0"), "mlx5_0", "uverbs0");
     const DeviceInfo device = scan().at(0);
     root_.write(ibdev / "ports/1/state", "2: INIT\n");
-    EXPECT_FALSE(read_port_active(root_.path(), device));
+    EXPECT_TRUE(read_active_ports(root_.path(), device).empty());
     root_.write(ibdev / "ports/1/state", "4: ACTIVE\n");
     std::filesystem::rename(root_ / "class/infiniband/mlx5_0", root_ / "class/infiniband/ibp59s0");
     root_.write("class/infiniband_verbs/uverbs0/ibdev", "ibp59s0\n");
-    EXPECT_TRUE(read_port_active(root_.path(), device));
+    EXPECT_EQ(read_active_ports(root_.path(), device), std::set{1U});
+}
+
+TEST_F(SysfsTree, EveryPortCounts) {
+    const Path ibdev = rdma(pci("0000:3b:00.0"), "mlx5_0", "uverbs0");
+    for (int port = 1; port <= 12; ++port) {
+        root_.write(ibdev / "ports" / std::to_string(port) / "state",
+                    port % 3 == 0 ? "4: ACTIVE\n" : "1: DOWN\n");
+    }
+    root_.write(ibdev / "ports/12/gid_attrs/ndevs/0", "plane3\n");
+    EXPECT_EQ(scan().at(0).ports, 12U);
+    EXPECT_EQ(read_active_ports(root_.path(), scan().at(0)), (std::set{3U, 6U, 9U, 12U}));
+    EXPECT_EQ(selected("ifNames: plane3"), Words{"mlx5_0"});
+}
+
+TEST_F(SysfsTree, AModelThatIsNotKnownIsItsId) {
+    const Path pf = pci("0000:3b:00.0");
+    rdma(pf, "mlx5_0", "uverbs0");
+    root_.write(pf / "device", "0x10ff\n");
+    EXPECT_EQ(scan().at(0).model, "10ff");
+}
+
+TEST_F(SysfsTree, EveryFunctionOfAnNvswitchBridgeIsLeftOutUnlessAPoolNamesIt) {
+    using namespace std::string_literals;
+    root_.write(infiniband("0000:05:00.0", 0) / "vpd", "\x82\0\0VA"s + "MLX:MODL=C7010Z");
+    root_.write(pci("0000:05:00.1", "vfio-pci") / "vpd", "\x82\0\0VA"s + "MLX:SMDL=SW_MNG");
+    root_.write(infiniband("0000:05:00.2", 1) / "net/ib1/mtu", "4092\n");
+    root_.write(infiniband("0000:05:01.0", 2) / "vpd", "\x82\0\0VA"s + "MLX:MODL=CX755106A");
+    infiniband("0000:3b:00.0", 3);
+
+    const Words nics{"mlx5_2", "mlx5_3"};
+    EXPECT_EQ(selected(""), nics);
+    EXPECT_EQ(selected("vendors: 15b3, deviceIDs: 1021, linkTypes: infiniband"), nics);
+    EXPECT_EQ(selected("pciAddresses: '05:00.0'"), Words{"mlx5_0"});
+    EXPECT_EQ(selected("ifNames: ib1"), Words{"mlx5_1"});
+    EXPECT_EQ(selected("pfNames: ib1"), Words{"mlx5_1"});
+
+    const Config config = parse_config(
+                              "pools: [resourceName: a, {resourceName: b, selectors: "
+                              "{ifNames: ib1}}]",
+                              "f")
+                              .config;
+    EXPECT_NE(select_pool(config, scan()[0]).reason.cause().find("NVSwitch"), std::string::npos);
+    EXPECT_EQ(select_pool(config, scan()[1]).pool, &config.pools.at(1));
+}
+
+TEST_F(SysfsTree, VpdIsReadUntilTheCardAnswersAndThenNoMore) {
+    const Path vpd = infiniband("0000:05:00.0", 0) / "vpd";
+    std::filesystem::create_directory(root_ / vpd);  // reading it fails
+    std::vector<DeviceInfo> last = scan();
+    EXPECT_EQ(last.at(0).nvswitch_bridge, std::nullopt);
+    EXPECT_EQ(selected(""), Words{"mlx5_0"});
+
+    std::filesystem::remove(root_ / vpd);
+    root_.write(vpd, "SMDL=SW_MNG");
+    last = scan_devices(root_.path(), last);
+    EXPECT_EQ(last.at(0).nvswitch_bridge, true);
+    std::filesystem::remove(root_ / vpd);
+    EXPECT_EQ(scan_devices(root_.path(), last).at(0).nvswitch_bridge, true);
+}
+
+TEST(PoolWarnings, OnlyAResourceThatSpansTwoFabricsIsWarnedOf) {
+    const DeviceInfo ib{.address = "ib", .link_type = "infiniband"};
+    const DeviceInfo roce{.address = "roce", .link_type = "ether"};
+    const DeviceInfo away{.address = "away"};
+    PoolConfig pool{.name = "p"};
+    EXPECT_TRUE(pool_warnings(pool, {&ib, &ib, &away}).empty());
+    const Error warning = pool_warnings(pool, {&ib, &roce}).at(0);
+    EXPECT_TRUE(warning.cause().starts_with("pool p mixes InfiniBand (ib) and Ethernet (roce)"));
+    EXPECT_NE(warning.fix().find("linkTypes"), std::string::npos);
+
+    pool.placement = pb::PLACEMENT_PER_DEVICE;
+    EXPECT_TRUE(pool_warnings(pool, {&ib, &roce}).empty());
+    pool.bundle.emplace();
+    EXPECT_EQ(pool_warnings(pool, {&ib, &roce}).size(), 1U);
 }
 
 TEST_F(SysfsTree, NetnsModeIsSharedUnlessTheModuleSaysNot) {
