@@ -51,7 +51,8 @@ std::set<uint32_t> read_active_ports(const Path& sysfs, const DeviceInfo& device
 // In that mode a pod cannot see the host's devices, so it cannot import a context.
 bool exclusive_netns_mode(const Path& sysfs);
 
-// Why the scan found no mlx5 device with a node, and the fix. nullopt if there is one.
+// Why the scan found no mlx5 device with a node, and the fix. nullopt if there is one. ENXIO
+// means that the machine has no NIC for mlx5 to drive, which is no fault.
 std::optional<Error> driver_problem(const Path& sysfs, std::vector<DeviceInfo> devices);
 
 }  // namespace verbshare

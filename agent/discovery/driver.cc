@@ -70,11 +70,11 @@ std::optional<Error> driver_problem(const Path& sysfs, std::vector<DeviceInfo> d
                 "run `modprobe mlx5_ib`, or bind it to mlx5_core, and see dmesg if that fails");
     }
     if (!nics.empty()) {
-        return fail(ENODEV, "the NIC at ", nics.front().address, " is driven by ",
+        return fail(ENXIO, "the NIC at ", nics.front().address, " is driven by ",
                     nics.front().driver)
             .with_fix("verbshare needs a ConnectX-4 or later that is bound to mlx5_core");
     }
-    return fail(ENODEV, "no mlx5 NIC (ConnectX-4 or later, or BlueField) is in this machine")
+    return fail(ENXIO, "no mlx5 NIC (ConnectX-4 or later, or BlueField) is in this machine")
         .with_fix("use a machine that has one, or simulate one with `verbshare-sim -- COMMAND`");
 }
 

@@ -310,16 +310,17 @@ TEST_F(SysfsTree, NetnsModeIsSharedUnlessTheModuleSaysNot) {
 }
 
 TEST_F(SysfsTree, EachMissingLayerOfTheDriverIsNamed) {
-    const auto expect = [&](const char* part) {
+    const auto expect = [&](const char* part, int code = ENODEV) {
+        EXPECT_EQ(driver_problem(root_.path(), scan()).value_or(fail(0, "")).code, code);
         EXPECT_NE(problem().find(part), std::string::npos) << problem();
     };
     EXPECT_NE(driver_problem(root_ / "absent", {}).value_or(fail(0, "")).fix().find("--sysfs"),
               std::string::npos);
     rdma(pci("0000:af:00.0", "ice", "0x8086"), "irdma0", "uverbs3");
     root_.write(pci("0000:01:00.0", "pcieport") / "class", "0x060400\n");
-    expect("no mlx5 NIC");
+    expect("no mlx5 NIC", ENXIO);
     pci("0000:02:00.0", "vfio-pci");
-    expect("0000:02:00.0 is driven by vfio-pci");
+    expect("0000:02:00.0 is driven by vfio-pci", ENXIO);
     const Path nic = pci("0000:3b:00.0", "");
     expect("0000:3b:00.0 has no driver");
     link(nic / "driver", "bus/pci/drivers/mlx5_core");
@@ -330,7 +331,7 @@ TEST_F(SysfsTree, EachMissingLayerOfTheDriverIsNamed) {
     expect("modprobe ib_uverbs");
     EXPECT_EQ(selected(""), Words{});
     root_.write("class/infiniband_verbs/uverbs0/ibdev", "mlx5_0\n");
-    expect("none");
+    expect("none", 0);
 }
 
 TEST_F(SysfsTree, WhateverVanishesNoDeviceTakesAnothersAddressOrNode) {
