@@ -1,11 +1,8 @@
 #include "ctl/commands.h"
 
-#include <fmt/core.h>
-
 #include <cstdlib>
 #include <ctime>
 
-#include "agent/config/config.h"
 #include "agent/config/spelling.h"
 #include "base/host/printable.h"
 #include "ctl/doctor.h"
@@ -81,26 +78,6 @@ int set_paused(const Options& options, const std::string& device, bool paused) {
 int ping(const Options& options) {
     const auto status = fetch_status(options.state);
     return status ? 0 : complain(status.error());
-}
-
-int check_config(const Options& options, const Path& file) {
-    const LoadedConfig loaded = load_config(file);
-    const bool valid = loaded.errors.empty();
-    if (!options.json) {
-        for (const std::string& error : loaded.errors) {
-            complain(error);
-        }
-        return valid ? print(format_config(loaded.config, ConfigSyntax::kYaml) + "\n") : 1;
-    }
-    std::vector<std::string> errors;
-    errors.reserve(loaded.errors.size());
-    for (const std::string& error : loaded.errors) {
-        errors.push_back(json_string(error));
-    }
-    const std::string json =
-        fmt::format("{{\"ok\": {}, \"errors\": [{}], \"config\": {}}}\n", valid, join(errors, ", "),
-                    valid ? format_config(loaded.config, ConfigSyntax::kJson) : "null");
-    return print(json) == 0 && valid ? 0 : 1;
 }
 
 }  // namespace verbshare::ctl

@@ -17,7 +17,6 @@ int show_devices(const Options& options);
 int run_doctor(const Options& options);
 int set_paused(const Options& options, const std::string& device, bool paused);
 int ping(const Options& options);
-int check_config(const Options& options, const Path& file);
 
 Result<pb::Status> fetch_status(const StateDir& state);
 

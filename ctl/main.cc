@@ -2,6 +2,7 @@
 
 #include "agent/config/spelling.h"
 #include "base/host/command_line.h"
+#include "ctl/check_config.h"
 #include "ctl/commands.h"
 #include "ctl/migrate.h"
 #include "ctl/run.h"
@@ -91,7 +92,8 @@ int run_program(int argc, char** argv) {
         command->add_option("device", device, "An address or a name; by default all devices")
             ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; });
     }
-    check->add_option("file", file, "The config file")->required();
+    check->add_option("file", file, "The agent's config, or the chart's values; - reads stdin")
+        ->required();
     migrate->add_option("file", file, "Its ConfigMap, JSON or NicClusterPolicy; - reads stdin")
         ->required();
 
@@ -109,7 +111,7 @@ int run_program(int argc, char** argv) {
     if (*devices) return show_devices(options);
     if (*doctor) return run_doctor(options);
     if (*pause || *resume) return set_paused(options, device, pause->parsed());
-    if (*check) return check_config(options, file);
+    if (*check) return print_checked_configs(file, options.json);
     if (*migrate) return print_migration(file);
     if (*probe) return ping(options);
     return bad_usage("name a command, such as status or doctor; --help lists them");

@@ -9,6 +9,7 @@
 #include "agent/config/field.h"
 #include "agent/config/spelling.h"
 #include "base/host/number.h"
+#include "ctl/input.h"
 #include "ctl/terminal.h"
 
 namespace verbshare::ctl {
@@ -358,16 +359,9 @@ Migration migrate(std::string_view text, std::string_view file_name) {
 }
 
 int print_migration(const std::string& file) {
-    const std::string name = file == "-" ? "standard input" : file;
-    const auto text =
-        file == "-" ? read_to_end(STDIN_FILENO, kMaxConfigSize) : read_file(file, kMaxConfigSize);
-    if (!text) {
-        const Error error = text.code() == EFBIG
-                                ? fail(EFBIG, "larger than ", kMaxConfigSize >> 10, " KiB")
-                                : fail(text.code(), describe_errno(text.code()));
-        return complain(error.with_fix(kGiveTheConfig).within(name));
-    }
-    const Migration migration = migrate(*text, name);
+    const auto text = read_input(file, kGiveTheConfig);
+    if (!text) return complain(text.error());
+    const Migration migration = migrate(*text, input_name(file));
     for (const std::string& line : migration.notes) {
         complain("note: " + line);
     }

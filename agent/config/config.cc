@@ -202,9 +202,20 @@ void check_pools(const std::vector<Field>& fields, const std::vector<PoolConfig>
     }
 }
 
-Config read_config(const YAML::Node& root, Problems& problems) {
+LoadedConfig refusal(std::string_view file, const Error& error) {
+    return {.errors = {printable(error.within(file).message.c_str())}};
+}
+
+Error too_large() {
+    return fail(EFBIG, "larger than ", kMaxConfigSize >> 10, " KiB")
+        .with_fix("check that it is the config, and shorten it");
+}
+
+}  // namespace
+
+Config config::read_config(const YAML::Node& root, const std::string& path, Problems& problems) {
     const Shape<Config>& shape = top_keys();
-    const Field top{root, "", std::max(root.Mark().line, 0) + 1, problems, shape.sections};
+    const Field top{root, path, std::max(root.Mark().line, 0) + 1, problems, shape.sections};
     Config config = default_config();
     shape.read(top, config);
     for (PoolConfig& pool : config.pools) {
@@ -220,17 +231,6 @@ Config read_config(const YAML::Node& root, Problems& problems) {
     return config;
 }
 
-LoadedConfig refusal(std::string_view file, const Error& error) {
-    return {.errors = {printable(error.within(file).message.c_str())}};
-}
-
-Error too_large() {
-    return fail(EFBIG, "larger than ", kMaxConfigSize >> 10, " KiB")
-        .with_fix("check that it is the config, and shorten it");
-}
-
-}  // namespace
-
 Config default_config() {
     return {.pools = {{.name = "mlx5"}}};
 }
@@ -239,7 +239,7 @@ LoadedConfig parse_config(std::string_view text, std::string_view file_name) {
     if (text.size() > kMaxConfigSize) return refusal(file_name, too_large());
     Problems problems;
     try {
-        Config config = read_config(load_document(std::string(text)), problems);
+        Config config = read_config(load_document(std::string(text)), "", problems);
         if (problems.seen.empty()) return {std::move(config)};
     } catch (const YAML::Exception& error) {
         problems.add(error);

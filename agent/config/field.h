@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "agent/config/config.h"
 #include "base/result.h"
 
 namespace verbshare::config {
@@ -59,6 +60,9 @@ struct Field {
 std::vector<YAML::Node> load_documents(std::string text);
 // The one document of a file, or null.
 YAML::Node load_document(std::string text);
+
+// `path` leads to `root`, if the config is part of a larger document.
+Config read_config(const YAML::Node& root, const std::string& path, Problems& problems);
 
 Error explain_unknown_key(std::string_view key, const Section& section,
                           const std::vector<Section>& schema);
