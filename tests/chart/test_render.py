@@ -214,6 +214,12 @@ def test_the_default_service_account_gets_no_rights() -> None:
     assert "set serviceAccount.name" in refusal({"kube": {"enabled": True}, "serviceAccount": {"create": False}})
 
 
+def test_eviction_needs_the_kube_container() -> None:
+    values = {"config": {"pools": [{"resourceName": "a"}, {"resourceName": "b", "overUse": "evict"}]}}
+    assert "pool b has overUse: evict, and only the kube container evicts; set kube.enabled=true" in refusal(values)
+    assert "kube" in by_name(pod_template(values | {"kube": {"enabled": True}})["spec"]["containers"])
+
+
 def test_only_the_agent_gets_the_directory_of_node_features() -> None:
     pod = pod_template({"nodeFeatures": {"enabled": True}, "paths": {"nodeFeatures": "/opt/features"}})["spec"]
     agent, plugin = pod["containers"]
@@ -221,6 +227,19 @@ def test_only_the_agent_gets_the_directory_of_node_features() -> None:
     assert by_name(agent["volumeMounts"])["node-features"] == {"name": "node-features", "mountPath": "/opt/features"}
     assert by_name(pod["volumes"])["node-features"]["hostPath"]["path"] == "/opt/features"
     assert "node-features" not in by_name(plugin["volumeMounts"])
+
+
+def test_the_network_policy_allows_only_scrapes_and_the_kube_containers_calls() -> None:
+    def policy(kube: bool, **settings: object) -> Object:
+        values = {"networkPolicy": {"enabled": True, **settings}, "kube": {"enabled": kube}, "metrics": {"port": 2000}}
+        return dict(render(values)["NetworkPolicy/verbshare"]["spec"])
+
+    peers = [{"ipBlock": {"cidr": "192.0.2.0/24"}}]
+    assert policy(False, metricsFrom=peers)["ingress"] == [{"from": peers, "ports": [{"port": 2000, "protocol": "TCP"}]}]
+    # A rule with no peers would let in everybody.
+    closed = policy(False, metricsFrom=[])
+    assert closed["policyTypes"] == ["Ingress", "Egress"] and not {"ingress", "egress"} & set(closed)
+    assert [port["port"] for rule in policy(True)["egress"] for port in rule["ports"]] == [443, 6443]
 
 
 def test_min_ready_seconds_holds_for_every_group() -> None:
