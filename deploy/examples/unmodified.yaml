@@ -10,6 +10,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: main
+          # Any image with ibv_devinfo: see docs/install.md.
           image: localhost/workload:local
           command: [/run/verbshare/bin/verbshare, exec, --, ibv_devinfo]
           resources:

@@ -221,20 +221,20 @@ tests:
       - series: verbshare_container_notice{node="b", namespace="ml", pod="once", reason="open_refused"}
         values: _x5 1x5 stale
     alert_rule_test:
-      - {alertname: VerbshareResetUnderLease, eval_time: 0m}
-      - alertname: VerbshareResetUnderLease
+      - {alertname: VerbshareLeaseReset, eval_time: 0m}
+      - alertname: VerbshareLeaseReset
         eval_time: 11m
         exp_alerts:
           - exp_labels: {severity: warning, node: a, namespace: ml, pod: reset, container: c, device: d}
             exp_annotations:
               summary: "ml/reset holds a lease that a reset of d on a has ended."
               description: Its verbs calls fail until it opens the NIC again. Restart the pod.
-              runbook: docs/runbook.md#verbshareresetunderlease
+              runbook: docs/runbook.md#verbshareleasereset
           - exp_labels: {severity: warning, node: b, device: d}
             exp_annotations:
               summary: "A container holds a lease that a reset of d on b has ended."
               description: Its verbs calls fail until it opens the NIC again. Restart the pod.
-              runbook: docs/runbook.md#verbshareresetunderlease
+              runbook: docs/runbook.md#verbshareleasereset
       - {alertname: VerbsharePDsExhausted, eval_time: 4m}
       - alertname: VerbsharePDsExhausted
         eval_time: 11m
@@ -276,15 +276,15 @@ tests:
         values: 1x20
     alert_rule_test:
       - {alertname: VerbsharePluginDown, eval_time: 16m}
-      - {alertname: VerbshareRollStalled, eval_time: 14m}
-      - alertname: VerbshareRollStalled
+      - {alertname: VerbshareUpgradeStalled, eval_time: 14m}
+      - alertname: VerbshareUpgradeStalled
         eval_time: 16m
         exp_alerts:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
               summary: "The new verbshare pod on a has not replaced the old one."
               description: Read the new pod's logs. Mend the values, or run `helm rollback`.
-              runbook: docs/runbook.md#verbsharerollstalled
+              runbook: docs/runbook.md#verbshareupgradestalled
 
   - name: a plugin waits beside one that serves, and on another node alone
     interval: 1m

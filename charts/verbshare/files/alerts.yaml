@@ -104,7 +104,7 @@ groups:
           description: End the process on the node that has outlived its container and still has the NIC open.
           runbook: docs/runbook.md#verbshareleasestuckdraining
 
-      - alert: VerbshareResetUnderLease
+      - alert: VerbshareLeaseReset
         expr: max by (node, namespace, pod, container, device) (verbshare_container_notice{reason="device_reset"}) == 1
         for: 1m
         labels: {severity: warning}
@@ -113,7 +113,7 @@ groups:
             {{ if $labels.pod }}{{ $labels.namespace }}/{{ $labels.pod }}{{ else }}A container{{ end }}
             holds a lease that a reset of {{ $labels.device }} on {{ $labels.node }} has ended.
           description: Its verbs calls fail until it opens the NIC again. Restart the pod.
-          runbook: docs/runbook.md#verbshareresetunderlease
+          runbook: docs/runbook.md#verbshareleasereset
 
       - alert: VerbsharePDsExhausted
         expr: max by (node, namespace, pod, container, device) (verbshare_container_notice{reason="pds_exhausted"}) == 1
@@ -149,11 +149,11 @@ groups:
           description: Have the program use every device of its lease, or recreate the pod.
           runbook: docs/runbook.md#verbsharesplitlease
 
-      - alert: VerbshareRollStalled
+      - alert: VerbshareUpgradeStalled
         expr: count by (node) (up{job="verbshare"}) > 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The new verbshare pod on {{ $labels.node }} has not replaced the old one.
           description: Read the new pod's logs. Mend the values, or run `helm rollback`.
-          runbook: docs/runbook.md#verbsharerollstalled
+          runbook: docs/runbook.md#verbshareupgradestalled
