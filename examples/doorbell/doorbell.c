@@ -16,6 +16,18 @@ static void must(int result) {
     exit(1);
 }
 
+/* A lease may be split, with its TD units on one device and its VARs on another. */
+static const struct verbshare_device* device_with_a_var(struct verbshare_lease* lease) {
+    const struct verbshare_device* device = NULL;
+    uint32_t count;
+    must(verbshare_count_devices(lease, &count));
+    for (uint32_t index = 0; index < count; index++) {
+        must(verbshare_get_device(lease, index, &device));
+        if (device->var_units > 0) break;
+    }
+    return device;
+}
+
 int main(int argc, char** argv) {
     if (argc > 1) {
         if (strcmp(argv[1], "--version") == 0) {
@@ -27,10 +39,9 @@ int main(int argc, char** argv) {
     }
 
     struct verbshare_lease* lease;
-    const struct verbshare_device* device;
     struct verbshare_var* var;
     must(verbshare_open(NULL, &lease));
-    must(verbshare_get_device(lease, 0, &device));
+    const struct verbshare_device* device = device_with_a_var(lease);
     must(verbshare_map_var(device, 0, &var));
 
     /* These three are what a vDPA driver gives a VMM, so that its guest can ring the page. */

@@ -8,6 +8,7 @@
 #include "native/launcher/last_error.h"
 #include "native/launcher/open_lease.h"
 #include "native/launcher/trial.h"
+#include "native/lease/holding.h"
 #include "native/lease/memlock.h"
 
 namespace verbshare::launcher {
@@ -103,11 +104,22 @@ bool check_gid(Findings& findings, const Text<95>& name, const Port& port) {
     return gid != nullptr;
 }
 
-void check_port(Findings& findings, const verbshare_device& device, uint8_t number) {
+bool has_active_port(const verbshare_device& device, uint8_t ports) {
+    for (unsigned number = 1; number <= ports; ++number) {
+        const auto port = Port::query(device.context, number);
+        if (port && port->active()) return true;
+    }
+    return false;
+}
+
+void check_port(Findings& findings, const verbshare_device& device, uint8_t number,
+                bool any_active) {
     const auto port = Port::query(device.context, number);
     if (!port) return findings.fail("port", port.error());
     const Text<95> name(device.name, " port ", number);
     if (!port->active()) {
+        // Most ports of a multi-plane NIC never come up.
+        if (any_active) return findings.ok("port", name, " is ", port->state(), ", so use another");
         const bool has_link = port->attributes().state != IBV_PORT_DOWN;
         return findings.fail("port",
                              fail(ENETDOWN, name, " is ", port->state())
@@ -136,10 +148,17 @@ void check_device(Findings& findings, const verbshare_device& device) {
                 device.var_units, " var");
     const auto ports = count_ports(device.context);
     if (!ports) return findings.fail("port", ports.error());
+    const bool any_active = has_active_port(device, *ports);
     for (unsigned number = 1; number <= *ports; ++number) {
-        check_port(findings, device, number);
+        check_port(findings, device, number, any_active);
     }
     check_buffers(findings, device);
+}
+
+void check_split(Findings& findings) {
+    const auto holding = lease::Holding::open();
+    const Result<> whole = holding ? (*holding)->devices().check_not_split() : holding.error();
+    if (!whole) findings.warn("lease", whole.error());
 }
 
 }  // namespace
@@ -156,6 +175,7 @@ bool run_doctor(bool as_json) {
     for (uint32_t index = 0; lease && lease->device(index) != nullptr; ++index) {
         check_device(findings, *lease->device(index));
     }
+    if (lease && lease->device(1) != nullptr) check_split(findings);
     check_memlock(findings, lease ? lease->device(0) : nullptr);
     check_preload(findings);
     return findings.healthy();

@@ -104,6 +104,9 @@ Result<> print_info(bool as_json) {
         outcome = describe(*lease->device(index), json ? &*json : nullptr);
     }
     if (json) json->end_list();
+    if (const auto whole = (*holding)->devices().check_not_split(); !whole && !json) {
+        printf("%s\n", printable(whole.error().message.view()).c_str());
+    }
     return outcome;
 }
 

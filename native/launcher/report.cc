@@ -57,6 +57,9 @@ void print_report(const PeakUsage& usage, const lease::HeldDevices& devices, boo
         for (uint32_t index = 0; index < devices.size(); ++index) {
             print_line(usage.devices[index], devices[index]);
         }
+        if (const auto whole = devices.check_not_split(); !whole) {
+            complain(whole.error().message.view());
+        }
         return;
     }
     // In one write, since ranks that share a stderr end together.

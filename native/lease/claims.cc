@@ -34,18 +34,29 @@ Error past_quota(const HeldDevice& device, Kind kind, size_t quota) {
     if (kind == Kind::kPage) {
         return fail(EDQUOT, "the lease's ", quota, " page", quota == 1 ? "" : "s", " on ",
                     device.label(), quota == 1 ? " is" : " are", " in use")
-            .with_fix(
-                "request more rdma/mlx5-td (the pool's -td resource), or more bundles, in the "
-                "container's resources.limits");
+            .with_fix(quota_fix(device, kind));
     }
     return fail(EDQUOT, "the lease has ", quota, " VAR", quota == 1 ? "" : "s", " on ",
                 device.label(), quota == 0 ? "" : ", and none is free")
-        .with_fix(
-            "request more rdma/mlx5-var (the pool's -var resource) in the container's "
-            "resources.limits, or raise the pool's bundle.vars");
+        .with_fix(quota_fix(device, kind));
 }
 
 }  // namespace
+
+Text<383> quota_fix(const HeldDevice& device, Kind kind) {
+    const bool var = kind == Kind::kVar;
+    const std::string_view other = (var ? device.other_with_vars : device.other_with_tds).view();
+    if (!other.empty() && (var ? device.header().var_count : device.header().td_units) == 0) {
+        return Text<383>("use ", other, ", where the container's ", var ? "VARs" : "TD units",
+                         " are, or ", kSplitFix);
+    }
+    return Text<383>(
+        var ? "request more rdma/mlx5-var (the pool's -var resource) in the container's "
+              "resources.limits, or raise the pool's bundle.vars"
+            : "request more rdma/mlx5-td (the pool's -td resource), or more bundles, in the "
+              "container's resources.limits",
+        other.empty() ? "" : ", or use those that it has on ", other);
+}
 
 Result<TableLocks> TableLocks::open(const HeldDevice& device) {
     // Not /proc/self, which lists no fds once the main thread has exited.

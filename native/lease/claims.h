@@ -48,6 +48,9 @@ void give_up_pages(const HeldDevice& device, wire::PageUser user);
 
 enum class Kind : uint8_t { kPage, kVar };
 
+// What to do when the device has no more of these. On a split lease it is not to ask for more.
+Text<383> quota_fix(const HeldDevice& device, Kind kind);
+
 // No two owners reserve one page. Whether another may still claim it, when all else is in use:
 enum class Reservation : uint8_t {
     kFirm,  // not those that any QP outside a TD needs, which are libmlx5's fewest

@@ -174,7 +174,33 @@ Error try_to_change(const Grants& grants, const wire::ChangePageRequest& message
     return fail(EPROTO, "the agent changed no page").with_fix("restart the container");
 }
 
+void note_other(HeldDevice& device, const wire::TableHeader& other) {
+    if (other.td_units > 0) device.other_with_tds = Text<63>(other.name.data());
+    if (other.var_count > 0) device.other_with_vars = Text<63>(other.name.data());
+}
+
 }  // namespace
+
+void HeldDevices::add(HeldDevice device) {
+    for (uint32_t index = 0; index < size_; ++index) {
+        note_other(device, devices_[index]->header());
+        note_other(*devices_[index], device.header());
+    }
+    devices_[size_++].emplace(std::move(device));
+}
+
+Result<> HeldDevices::check_not_split() const {
+    const HeldDevice* with_vars = nullptr;
+    for (uint32_t index = 0; index < size_; ++index) {
+        if (devices_[index]->header().var_count == 0) continue;
+        if (devices_[index]->header().td_units > 0) return {};
+        with_vars = &*devices_[index];
+    }
+    if (with_vars == nullptr || with_vars->other_with_tds.view().empty()) return {};
+    return fail(EXDEV, "the lease is split, with TD units on ", with_vars->other_with_tds,
+                " and VARs on ", with_vars->header().name.data())
+        .with_fix("use each on its own device, or ", kSplitFix);
+}
 
 Result<> change_page(const Grants& grants, const HeldDevice& device, uint32_t index,
                      uverbs::PageType type, uint32_t timeout_ms, IfAgentIsAway if_away) {

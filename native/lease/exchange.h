@@ -14,7 +14,9 @@ class HeldDevices {
 public:
     uint32_t size() const { return size_; }
     const HeldDevice& operator[](uint32_t index) const { return *devices_[index]; }
-    void add(HeldDevice device) { devices_[size_++].emplace(std::move(device)); }
+    void add(HeldDevice device);
+    // An error if it has both TD units and VARs, and no device has both.
+    Result<> check_not_split() const;
 
 private:
     std::array<std::optional<HeldDevice>, wire::kMaxDevices> devices_;

@@ -40,7 +40,14 @@ struct HeldDevice {
     // Both are empty if the agent was of 0.1.0.
     Fd owners_file;
     wire::OwnersMap owners;
+    // For messages: another device of the lease that has TD units, and one that has VARs. Or empty.
+    Text<63> other_with_tds{""};
+    Text<63> other_with_vars{""};
 };
+
+// For a lease whose TD units are on one device and whose VARs are on another.
+inline constexpr const char* kSplitFix =
+    "recreate the pod; a pool with placement: perDevice never splits a lease";
 
 // For a lease whose table has no BlueFlame pages.
 Error no_blueflame(const HeldDevice& device);

@@ -43,9 +43,7 @@ Result<> map_index(Device& device, uint32_t index, verbshare_var** result) {
     if (index >= device.var_units) {
         return fail(EDQUOT, "VAR ", index, " is past the lease's ", device.var_units, " on ",
                     device.held.label())
-            .with_fix(
-                "request more rdma/mlx5-var (the pool's -var resource) in the container's "
-                "resources.limits, or raise the pool's bundle.vars");
+            .with_fix(lease::quota_fix(device.held, lease::Kind::kVar));
     }
     return map_page(device, device.held.table.vars()[index], index, result);
 }

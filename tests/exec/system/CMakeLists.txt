@@ -1,3 +1,3 @@
 verbshare_test(launcher_system_tests LABEL system
     PROGRAMS verbshare-launcher verbshare-agent verbshare-sim verbshare-hello plain-verbs
-             awkward-calls dlvsym-verbs forks-beside-verbs import-pd)
+             awkward-calls dlvsym-verbs forks-beside-verbs import-pd example-doorbell)

@@ -192,6 +192,15 @@ TEST_F(Launched, WithNoGidInfoAndDoctorAskForASecondaryNetwork) {
     EXPECT_THAT(doctor.output, AllOf(HasSubstr("FAIL  gid"), HasSubstr("secondary network")));
 }
 
+TEST_F(Launched, DoctorAndTheExampleUseWhicheverPortIsActive) {
+    boot("{port: [down, up]}");
+    EXPECT_THAT(report({"doctor"}).output,
+                AllOf(HasSubstr("ok    port      mlx5_0 port 1 is down, so use another"),
+                      HasSubstr("ok    data      mlx5_0 port 2")));
+    EXPECT_THAT(report({"info"}).output, HasSubstr("port 2  active"));
+    EXPECT_TRUE(succeeded(run({program("verbshare-hello")}, container)));
+}
+
 TEST_F(Launched, DoctorNamesAPortThatIsDownAndAVerbThatFails) {
     boot();
     const Process holder(under_exec({"cat"}), container);
