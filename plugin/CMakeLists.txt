@@ -3,8 +3,8 @@ pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 
 # All that can be tested without gRPC.
 add_library(verbshare_plugin STATIC
-    allocation/grant_tracker.cc allocation/grant_writer.cc allocation/inventory.cc
-    allocation/sibling_guesser.cc kubelet/messages.cc metrics/collectors.cc metrics/http_server.cc)
+    allocation/admission.cc allocation/grant_tracker.cc allocation/grant_writer.cc
+    allocation/inventory.cc kubelet/messages.cc metrics/collectors.cc metrics/http_server.cc)
 target_link_libraries(verbshare_plugin PUBLIC verbshare_proto verbshare_kubelet_proto
                                               PkgConfig::prometheus
                                        PRIVATE PkgConfig::microhttpd)

@@ -129,13 +129,10 @@ Clock::duration Plugin::report_to_agent() {
     return next_follow_ - Clock::now();
 }
 
-// The kubelet never says that a pod has gone, so the reporter asks it at intervals.
+// The kubelet never says that a pod has come or gone, so the reporter asks it at intervals.
 void Plugin::follow_pods() {
-    const bool needed = on_loop(loop_, [this] {
-        load_grants();
-        return tracker_.needs_owners(Clock::now());
-    });
-    const auto owners = needed ? pods_.list() : nullptr;
+    on_loop(loop_, [this] { load_grants(); });
+    const auto owners = pods_.list();
     on_loop(loop_, [&] {
         if (owners) tracker_.note_owners(*owners);
         if (inventory_) tracker_.end_unoffered(*inventory_, Clock::now());

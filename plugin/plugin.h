@@ -61,8 +61,9 @@ private:
     AgentLink agent_{options_.state};
     Repeater reporter_;
     Endpoints endpoints_;
-    DevicePlugin service_{{loop_, options_.state, writer_, pods_, agent_, reporter_, tracker_,
-                           endpoints_, [this] { check_directories_within(kDraftDelay); }}};
+    DevicePlugin service_{{loop_, options_.state, options_.device_plugin_dir, writer_, pods_,
+                           agent_, reporter_, tracker_, endpoints_,
+                           [this] { check_directories_within(kDraftDelay); }}};
     Pages pages_{loop_, agent_, [this] { return report(); }};
 
     std::optional<Inotify> inotify_;

@@ -10,6 +10,9 @@
 namespace verbshare::plugin {
 namespace {
 
+// In a grant's directory: its pod, as a pb::Container, if no list could tell that again.
+constexpr const char* kGrantPodFile = "pod";
+
 // Without O_NONBLOCK, a pod's file lease on its record would stall the plugin.
 Result<> read_grant_file(const Path& path, google::protobuf::MessageLite& message) {
     const auto fd = open_file(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
@@ -27,6 +30,13 @@ Result<> mark_over(const StateDir& state, const std::string& name) {
     mkdir(state.over().c_str(), 0700);  // in case it was removed; the open reports any failure
     const auto made = open_file((state.over() / name).c_str(), O_WRONLY | O_CREAT, 0600);
     return made ? Result<>() : made.error();
+}
+
+pb::Container init_container_of(const PodName& pod) {
+    pb::Container container;
+    container.set_namespace_(pod.namespace_name);
+    container.set_pod(pod.name);
+    return container;
 }
 
 }  // namespace
@@ -48,6 +58,10 @@ Result<> GrantTracker::load(Clock::time_point now) {
             grant->start = start.youngest_unix_nanos();
             youngest_unix_nanos_ = std::max(youngest_unix_nanos_, *grant->start);
         }
+        if (pb::Container pod; read_grant_file(state_.grants() / name / kGrantPodFile, pod)) {
+            grant->maybe_of = {pod_of(pod)};
+            grant->pod_saved = true;
+        }
     }
     std::set<Grant*> over;
     for (const std::string& name : loaded) {
@@ -60,9 +74,24 @@ Result<> GrantTracker::load(Clock::time_point now) {
     return outcome;
 }
 
+void GrantTracker::note_request(const std::string& resource, const std::vector<Unit>& available,
+                                const std::vector<Unit>& reused, const Owners* owners) {
+    const auto is_free = [&](const Unit& unit) {
+        return std::ranges::binary_search(available, unit) &&
+               !std::ranges::binary_search(reused, unit);
+    };
+    for (auto& [name, grant] : grants_) {
+        if (grant.resource == resource && std::ranges::any_of(grant.units, is_free))
+            note_free(grant);
+    }
+    std::ignore = save();
+    if (owners != nullptr) note_owners(*owners);
+    requesting_ = owners != nullptr ? arrived_ : PodNames();
+}
+
 void GrantTracker::add(const std::string& name, const pb::GrantRecord& record,
                        Clock::time_point now) {
-    const Grant* grant = insert(name, record, now);
+    Grant* grant = insert(name, record, now);
     if (grant == nullptr) return;
     std::set<Grant*> older;
     for (const Unit& unit : grant->units) {
@@ -72,6 +101,11 @@ void GrantTracker::add(const std::string& name, const pb::GrantRecord& record,
     // A kubelet that has just restarted starts containers with no PreStartContainer.
     std::erase_if(older, [this](const Grant* other) { return !was_opened(*other); });
     older.merge(superseded_around(*grant));
+    grant->maybe_of = std::exchange(requesting_, {});
+    // No request comes for a container that only reuses an init container's units.
+    for (Grant* other : chains_.at(grant->resource).at(grant->units.front())) {
+        if (grant->maybe_of.empty() && !older.contains(other)) grant->maybe_of = other->maybe_of;
+    }
     end(older);
 }
 
@@ -111,21 +145,44 @@ Result<std::vector<std::string>> GrantTracker::start(const std::string& resource
 void GrantTracker::note_owners(const Owners& owners) {
     if (owners.asked < last_list_) return;
     last_list_ = owners.asked;
-    std::set<const Grant*> listed;
+    PodNames arrived;
+    std::ranges::set_difference(owners.pods_without_units, without_units_,
+                                std::inserter(arrived, arrived.end()));
+    without_units_ = owners.pods_without_units;
+    if (!arrived.empty()) {
+        arrived_ = std::move(arrived);
+        arrived_at_ = owners.asked;
+    }
+
+    std::set<const Grant*> had_pod;
+    for (auto& [name, grant] : grants_) {
+        if (std::exchange(grant.has_pod, false)) had_pod.insert(&grant);
+    }
+    PodNames with_units;
     for (const Owner& owner : owners.containers) {
+        with_units.insert(pod_of(owner.container));
         for (const auto& [resource, units] : owner.units) {
             const Chain candidates = matching(resource, units, owners.asked);
             if (candidates.empty()) continue;
             candidates.back()->owner = owner.container;
-            listed.insert(candidates.back());
+            candidates.back()->has_pod = true;
+            forget_arrival(*candidates.back());
         }
     }
+    std::vector<Grant*> unlisted;
     for (auto& [name, grant] : grants_) {
-        const bool was_listed = std::exchange(grant.listed, listed.contains(&grant));
-        if (grant.listed) {
+        if (!grant.was_listed() && grant.added <= owners.asked) unlisted.push_back(&grant);
+    }
+    find_pods_by_units(unlisted);
+    for (Grant* grant : unlisted) {
+        find_pod_by_arrival(*grant, with_units);
+    }
+
+    for (auto& [name, grant] : grants_) {
+        if (grant.has_pod) {
             grant.in_use = true;
         } else if (grant.in_use != false &&
-                   (was_listed || owners.asked - grant.touched > kUnlistedGrace)) {
+                   (had_pod.contains(&grant) || owners.asked - grant.touched > kUnlistedGrace)) {
             grant.in_use = false;
             grant.touched = std::max(grant.touched, owners.asked);
         }
@@ -185,9 +242,26 @@ std::set<std::string> GrantTracker::resources() const {
     return names;
 }
 
-bool GrantTracker::needs_owners(Clock::time_point now) const {
-    return std::ranges::any_of(grants_,
-                               [&](const auto& entry) { return !entry.second.long_finished(now); });
+GrantTracker::Usage GrantTracker::usage(const pb::Resource& resource) const {
+    Usage usage;
+    for (const pb::Offer& offer : resource.offers()) {
+        usage.free[offer.address()] =
+            offer.units() - std::min<uint32_t>(offer.units(), offer.unhealthy_size());
+    }
+    if (!chains_.contains(resource.name())) return usage;
+    for (const auto& [unit, chain] : chains_.at(resource.name())) {
+        const Grant& last = *chain.back();
+        usage.largest_grant = std::max(usage.largest_grant, last.units.size());
+        const bool taken = last.has_pod || (last.added > last_list_ && last.in_use != false);
+        if (!taken || !offers_unit(resource, unit)) continue;
+        if (!requesting_.empty() && last.added > arrived_at_ && !last.was_listed()) {
+            usage.reusable_on.insert(unit.address);
+        }
+        if (!std::ranges::binary_search(find_offer(resource, unit.address)->unhealthy(),
+                                        unit.index))
+            --usage.free[unit.address];
+    }
+    return usage;
 }
 
 // Null for a record that is not sound.
@@ -251,6 +325,60 @@ void GrantTracker::note_start(Grant& grant) {
         grant.start = std::max(*grant.start, chains_.at(grant.resource).at(unit).back()->allocated);
     }
     unsaved_starts_.insert(grant.name);
+}
+
+// The kubelet offers its units again, so its pod has gone.
+void GrantTracker::note_free(Grant& grant) {
+    if (!grant.start) note_start(grant);  // any younger grant is then a later pod's
+    // If that name is still listed, another pod has arrived under it.
+    if (grant.pod_saved) without_units_.erase(*grant.maybe_of.begin());
+    forget_arrival(grant);
+    grant.has_pod = false;
+    grant.in_use = false;
+}
+
+// Grants that share a unit, and are not over, are of one pod. Leaves those that share none.
+void GrantTracker::find_pods_by_units(std::vector<Grant*>& unlisted) {
+    const auto found = [this](Grant* grant) {
+        for (const Unit& unit : grant->units) {
+            const Chain& chain = chains_.at(grant->resource).at(unit);
+            const auto other = std::ranges::find_if(chain, &Grant::has_pod);
+            if (other == chain.end()) continue;
+            grant->owner = init_container_of(pod_of(*(*other)->owner));
+            grant->has_pod = true;
+            forget_arrival(*grant);
+            return true;
+        }
+        return false;
+    };
+    while (std::erase_if(unlisted, found) > 0) {
+    }
+}
+
+// Pods that ask for no units may have arrived with it. Then it has no name, and it counts until the
+// first of them goes.
+void GrantTracker::find_pod_by_arrival(Grant& grant, const PodNames& with_units) {
+    PodNames& pods = grant.maybe_of;
+    const auto has_units = [&](const PodName& pod) { return with_units.contains(pod); };
+    if (const auto pod = std::ranges::find_if(pods, has_units); pod != pods.end()) {
+        pods = PodNames{*pod};
+    } else if (pods.empty() || !std::ranges::includes(without_units_, pods)) {
+        // A kubelet that has just restarted lists no pod at all.
+        if (!with_units.empty() || !without_units_.empty()) forget_arrival(grant);
+        return;
+    }
+    grant.has_pod = true;
+    if (pods.size() > 1 || (grant.owner && grant.pod_saved)) return;
+    grant.owner = init_container_of(*pods.begin());
+    grant.pod_saved = static_cast<bool>(replace_file(state_.grants() / grant.name / kGrantPodFile,
+                                                     encode_state(*grant.owner), 0400));
+}
+
+// A name is weaker than a unit, since a later pod may have the same one.
+void GrantTracker::forget_arrival(Grant& grant) {
+    grant.maybe_of.clear();
+    if (std::exchange(grant.pod_saved, false))
+        unlink((state_.grants() / grant.name / kGrantPodFile).c_str());
 }
 
 // In doubt it was not, which keeps the grant.

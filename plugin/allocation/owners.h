@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,18 @@
 #include "proto/unit.h"
 
 namespace verbshare::plugin {
+
+struct PodName {
+    std::string namespace_name;
+    std::string name;
+
+    auto operator<=>(const PodName&) const = default;
+};
+using PodNames = std::set<PodName>;
+
+inline PodName pod_of(const pb::Container& container) {
+    return {container.namespace_(), container.pod()};
+}
 
 struct Owner {
     pb::Container container;
@@ -19,6 +32,8 @@ struct Owner {
 struct Owners {
     std::vector<Owner> containers;
     Clock::time_point asked;  // it says nothing of grants that were made later
+    // It leaves out init containers, so one of these may have units all the same.
+    PodNames pods_without_units;
 };
 
 // The container that has just these sorted units of `resource`, or null.

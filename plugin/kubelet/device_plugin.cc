@@ -114,13 +114,13 @@ grpc::Status DevicePlugin::GetPreferredAllocation(
 Result<> DevicePlugin::prefer(const std::string& name,
                               const v1beta1::PreferredAllocationRequest& request,
                               v1beta1::PreferredAllocationResponse& response) {
-    const auto asked = Clock::now();
     const auto offered = inventory();
     const pb::Resource* resource = find_resource(*offered, name);
     if (resource == nullptr) return no_longer_offered(name);
     const pb::Resource* sibling = find_sibling(*offered, *resource);
-    const bool kinds_could_part = sibling != nullptr && resource->offers_size() > 1;
-    const auto owners = kinds_could_part ? the_.pods.list() : nullptr;
+    const auto beside =
+        sibling != nullptr ? admission_.devices_of(sibling->name(), name) : std::set<std::string>();
+    const auto owners = the_.pods.list();
 
     for (const auto& container : request.container_requests()) {
         // These need not be listed: the kubelet's list may be a moment old, and an error would fail
@@ -133,9 +133,10 @@ Result<> DevicePlugin::prefer(const std::string& name,
         if (size < 0) return fail(EINVAL, "cannot choose ", size, " units");
         const SiblingHints hints = on_loop(the_.loop, [&] {
             note_new_grants();
-            siblings_.note_available(name, *available);
-            return sibling != nullptr ? siblings_.hints(*resource, *sibling, owners.get(), asked)
-                                      : SiblingHints{};
+            the_.tracker.note_request(name, *available, *required, owners.get());
+            return sibling != nullptr
+                       ? sibling_hints(*sibling, beside, the_.tracker.usage(*sibling))
+                       : SiblingHints{};
         });
         const auto chosen = place({.available = std::move(*available),
                                    .required = std::move(*required),
@@ -182,6 +183,7 @@ Result<> DevicePlugin::allocate(const std::string& name, const v1beta1::Allocate
         if (!grant) return grant.error();
         *response.add_container_responses() =
             container_edits(*resource, units, the_.state.grants() / *grant, pod_files);
+        admission_.note_allocated(name, units);
         // A loop that woke to work on each would take the core before the answer has gone.
         const std::lock_guard lock(mutex_);
         if (new_grants_.empty()) the_.loop.post(the_.allocated);
@@ -196,7 +198,6 @@ void DevicePlugin::note_new_grants() {
     lock.unlock();
     for (const auto& [name, record, units, made] : grants) {
         the_.tracker.add(name, record, made);
-        siblings_.note_allocated(record.resource(), units, made);
         std::string devices;
         for (const auto& [address, count] : count_by_device(units)) {
             devices += (devices.empty() ? "" : ",") + (address.empty() ? "all" : address);

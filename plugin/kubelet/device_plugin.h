@@ -7,10 +7,10 @@
 #include <mutex>
 
 #include "plugin/agent_link.h"
+#include "plugin/allocation/admission.h"
 #include "plugin/allocation/grant_tracker.h"
 #include "plugin/allocation/grant_writer.h"
 #include "plugin/allocation/inventory.h"
-#include "plugin/allocation/sibling_guesser.h"
 #include "plugin/kubelet/endpoint.h"
 #include "plugin/kubelet/pod_lister.h"
 #include "plugin/metrics/collectors.h"
@@ -27,6 +27,7 @@ public:
     struct Parts {
         EventLoop& loop;
         const StateDir& state;
+        const Path& device_plugin_dir;
         GrantWriter& writer;
         PodLister& pods;
         AgentLink& agent;
@@ -86,7 +87,7 @@ private:
     std::unique_ptr<grpc::Server> server_;
     std::atomic<int> starts_under_way_ = 0;
     CallCounter calls_;
-    SiblingGuesser siblings_;  // the loop's
+    Admission admission_{the_.device_plugin_dir};
 
     std::mutex mutex_;  // for those below
     std::condition_variable inventory_changed_;

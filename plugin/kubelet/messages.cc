@@ -124,16 +124,20 @@ v1beta1::ContainerAllocateResponse container_edits(const pb::Resource& resource,
     return edits;
 }
 
-std::vector<Owner> owners_in(const v1::ListPodResourcesResponse& pods) {
-    std::vector<Owner> owners;
+Owners owners_in(const v1::ListPodResourcesResponse& pods, Clock::time_point asked) {
+    Owners owners{.asked = asked};
     for (const v1::PodResources& pod : pods.pod_resources()) {
+        const size_t before = owners.containers.size();
         for (const v1::ContainerResources& container : pod.containers()) {
             Owner owner{.units = units_of(container)};
             if (owner.units.empty()) continue;
             owner.container.set_namespace_(pod.namespace_());
             owner.container.set_pod(pod.name());
             owner.container.set_name(container.name());
-            owners.push_back(std::move(owner));
+            owners.containers.push_back(std::move(owner));
+        }
+        if (owners.containers.size() == before) {
+            owners.pods_without_units.insert({pod.namespace_(), pod.name()});
         }
     }
     return owners;

@@ -24,8 +24,8 @@ v1beta1::ContainerAllocateResponse container_edits(const pb::Resource& resource,
                                                    const Path& grant,
                                                    const Path& pod_files /* or empty */);
 
-// The containers that have units. These are told from other plugins' devices by their form, since a
-// pod may outlive its resource's place in the inventory.
-std::vector<Owner> owners_in(const v1::ListPodResourcesResponse& pods);
+// Units are told from other plugins' devices by their form, since a pod may outlive its resource's
+// place in the inventory.
+Owners owners_in(const v1::ListPodResourcesResponse& pods, Clock::time_point asked);
 
 }  // namespace verbshare::plugin

@@ -26,7 +26,7 @@ std::shared_ptr<const Owners> PodLister::list() {
         log::warn("no pod names; if this lasts, check --pod-resources-socket",
                   {{"reason", pods.error().message.view()}});
     }
-    last_ = pods ? std::make_shared<Owners>(Owners{owners_in(*pods), last_asked_}) : nullptr;
+    last_ = pods ? std::make_shared<Owners>(owners_in(*pods, last_asked_)) : nullptr;
     return last_;
 }
 

@@ -311,6 +311,10 @@ Result<> Kubelet::call(const std::string& resource, const std::string& method,
     });
 }
 
+void Kubelet::write_checkpoint() const {
+    std::ignore = replace_file(device_plugin_dir() / "kubelet_internal_checkpoint", "", 0600);
+}
+
 void Kubelet::set_pod_list(v1::ListPodResourcesResponse pods) {
     const std::lock_guard lock(server_->lister.mutex);
     server_->lister.pods = std::move(pods);

@@ -72,6 +72,8 @@ public:
     Result<> call(const std::string& resource, const std::string& method,
                   const std::string& bytes) const;
 
+    // Replaces the file, as the real one does once a container has all its IDs. It holds nothing.
+    void write_checkpoint() const;
     void set_pod_list(v1::ListPodResourcesResponse pods);
     // kServed has the real rate limit: a burst of 10, then 100 a second.
     void set_pod_resources(PodResources mode);

@@ -51,6 +51,7 @@ Result<Pod> Pods::admit(Pod pod) {
     if (pods_.contains(name)) return fail(EEXIST, "there is already a pod ", name);
     Pod& admitted = pods_[name] = std::move(pod);
     publish();
+    kubelet_.write_checkpoint();  // the real one has had one since the first list of IDs
     if (auto done = admit_containers(admitted); !done) {
         remove(name);
         return done.error();
@@ -75,6 +76,7 @@ Result<> Pods::admit_containers(Pod& pod) {
             container.ids[resource] = *ids;
             publish();
         }
+        kubelet_.write_checkpoint();
     }
     return {};
 }

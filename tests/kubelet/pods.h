@@ -13,7 +13,7 @@ struct Container {
     std::string name = "main";
     // Allocated in this order. The real kubelet's order is not stable.
     std::vector<std::pair<std::string, int>> limits;
-    // Later containers reuse its IDs, and PodResources does not list it.
+    // Later containers reuse its IDs, and PodResources does not list it. A sidecar is not one.
     bool init = false;
 
     // Set by admission.

@@ -129,6 +129,75 @@ TEST(FleetCounting, TheLongestListThatAConfigCanAskForReachesTheKubelet) {
     EXPECT_THAT(node.notes(kNic + "-sf2000000000"), HasSubstr("too large for the kubelet"));
 }
 
+// Whether the status and the metrics, which the alert reads, both have so many units free.
+testing::AssertionResult comes_to_have_free(const KubeNode& node, const std::string& resource,
+                                            uint32_t count) {
+    const auto agree = [&] {
+        const pb::Status now = node.status();
+        const auto row = std::ranges::find(now.units(), resource, &pb::UnitStatus::resource);
+        return row != now.units().end() && row->free() == count &&
+               node.shows("resource=\"" + resource + R"(",state="free"} )" + std::to_string(count) +
+                          "\n");
+    };
+    if (eventually(agree)) return testing::AssertionSuccess();
+    return testing::AssertionFailure() << node.status().DebugString();
+}
+
+// Once its lease has gone, only the plugin's word counts an init container's units.
+void run_init_container(KubeNode& node, const Pod& pod) {
+    must(node.pods.start(pod.containers[0]));
+    const auto holder = node.hold(pod.containers[0]);
+    EXPECT_TRUE(eventually([&] {
+        const pb::Status now = node.status();
+        return std::ranges::any_of(now.leases(), [&](const pb::LeaseStatus& lease) {
+            return lease.state() == "open" && lease.container().pod() == pod.name;
+        });
+    }));
+    EXPECT_EQ(holder->stop(SIGTERM), 0);
+}
+
+TEST(FleetCounting, AnInitContainersUnitsCountForAsLongAsItsPodLives) {
+    KubeNode node({.topology = "devices: [{}]", .config = pool_of(16, 2, "mlx5")});
+    // Nothing reuses its VARs.
+    const Pod pod =
+        must(node.pods.admit({"job",
+                              {{.name = "init", .limits = {{kTd, 16}, {kVar, 2}}, .init = true},
+                               {.limits = {{kTd, 1}}}}}));
+    run_init_container(node, pod);
+    must(node.pods.start(pod.containers[1]));
+    EXPECT_THAT(node.hello(pod.containers[1]), HasSubstr("with 1 TD and 0 VAR"));
+    EXPECT_EQ(node.pods.admit({"pending", {{.limits = {{kTd, 1}}}}}).code(), ENOSPC);
+
+    node.plugin.reset();
+    node.start_agent();
+    node.start_plugin();
+    EXPECT_TRUE(comes_to_have_free(node, kTd, 0));
+    EXPECT_TRUE(comes_to_have_free(node, kVar, 0));
+    node.start_agent();
+    EXPECT_TRUE(comes_to_have_free(node, kTd, 0));
+
+    node.pods.remove("job");
+    must(node.pods.start(node.admit("next", 3)));
+    EXPECT_TRUE(comes_to_have_free(node, kTd, 13));
+    EXPECT_TRUE(comes_to_have_free(node, kVar, 2));
+}
+
+TEST(FleetCounting, AnInitContainersBundlesCountAndLeaveItsSuccessorItsLease) {
+    KubeNode node({.topology = "devices: [{count: 2}]",
+                   .config = "pools: [{resourceName: mlx5, threadDomains: 0, vars: 0, "
+                             "bundle: {name: hca, count: 3, threadDomains: 2}}]"});
+    const std::string bundle = "rdma/hca";
+    const Pod pod = must(node.pods.admit(
+        {"job",
+         {{.name = "init", .limits = {{bundle, 2}}, .init = true}, {.limits = {{bundle, 1}}}}}));
+    run_init_container(node, pod);
+    must(node.pods.start(pod.containers[1]));
+    EXPECT_THAT(node.hello(pod.containers[1]), HasSubstr("with 2 TD"));
+    node.start_agent();
+    EXPECT_TRUE(comes_to_have_free(node, bundle, 1));
+    EXPECT_THAT(node.hello(pod.containers[1]), HasSubstr("with 2 TD"));
+}
+
 TEST(FleetConfig, ShrinkingAPoolUnlistsTheSurplusAndHonoursItsGrants) {
     Node node({.topology = "devices: [{}]", .config = pool_of(16, 0)});
     const Environment not_yet_open = node.new_container(8);

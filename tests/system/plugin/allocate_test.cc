@@ -188,7 +188,6 @@ TEST_F(Allocate, BothKindsShareADeviceWhicheverIsFirstEvenWithOneVarEach) {
     for (const Mode mode : {Mode::kServed, Mode::kRefused, Mode::kAbsent}) {
         kubelet.set_pod_resources(mode);
         serve(inventory_of(4, 16, 1));
-        // TD, VAR; VAR, TD; and so on, which no clock is needed to pair.
         Container container{.limits = {{kTd, 2}, {kVar, 1}}};
         for (const char* name : {"a", "b", "c", "d"}) {
             const Pod pod = must(pods.admit({name, {container}}));
@@ -198,6 +197,22 @@ TEST_F(Allocate, BothKindsShareADeviceWhicheverIsFirstEvenWithOneVarEach) {
         for (const char* name : {"a", "b", "c", "d"}) {
             pods.remove(name);
         }
+    }
+}
+
+TEST_F(Allocate, AContainerDoesNotFollowTheOneJustBeforeItToADeviceWithNoRoom) {
+    serve(inventory_of(2, 16, 1));
+    const Container only_a_var{.name = "var", .limits = {{kVar, 1}}};
+    Container both{.limits = {{kTd, 4}, {kVar, 1}}};
+    for (int order = 0; order < 2; ++order) {
+        must(pods.admit({"first", {only_a_var}}));
+        EXPECT_THAT(devices_of(must(pods.admit({"second", {both}})).containers[0]), SizeIs(1));
+        pods.remove("first");
+        pods.remove("second");
+        const Pod one_pod = must(pods.admit({"one", {only_a_var, both}}));
+        EXPECT_THAT(devices_of(one_pod.containers[1]), SizeIs(1));
+        pods.remove("one");
+        std::ranges::reverse(both.limits);
     }
 }
 

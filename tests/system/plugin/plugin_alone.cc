@@ -45,6 +45,7 @@ pb::GrantRecord PluginAlone::record_of(const v1beta1::ContainerAllocateResponse&
 std::vector<std::string> PluginAlone::sockets() {
     std::vector<std::string> names = list_directory(kubelet.device_plugin_dir());
     std::erase(names, "kubelet.sock");
+    std::erase(names, "kubelet_internal_checkpoint");
     return names;
 }
 

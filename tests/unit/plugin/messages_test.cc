@@ -82,14 +82,16 @@ TEST(Inventory, APerDeviceResourcesSiblingIsOnItsDevice) {
 }
 
 TEST(Owners, OnlyOurUnitsCountHoweverTheKubeletGroupsThem) {
-    const Owners owners{owners_in(from_text<v1::ListPodResourcesResponse>(R"(
+    const auto list = from_text<v1::ListPodResourcesResponse>(R"(
         pod_resources { name: "web" containers { name: "nginx" } }
         pod_resources { name: "kv-0" namespace: "store" containers {
             name: "kv"
             devices { resource_name: "rdma/mlx5-td" device_ids: "a-td-10" }
             devices { resource_name: "example.com/gpu" device_ids: "GPU-1" device_ids: "a-td-3" }
             devices { resource_name: "rdma/mlx5-td" device_ids: "a-td-2" device_ids: "a-td-10" }
-            devices { resource_name: "rdma/mlx5-var" device_ids: "a-var-0" } } })"))};
+            devices { resource_name: "rdma/mlx5-var" device_ids: "a-var-0" } } })");
+    const Owners owners = owners_in(list, {});
+    EXPECT_EQ(owners.pods_without_units, (PodNames{{"", "web"}}));
     ASSERT_EQ(owners.containers.size(), 1);
     EXPECT_EQ(owners.containers[0].container.ShortDebugString(),
               R"(namespace: "store" pod: "kv-0" name: "kv")");
