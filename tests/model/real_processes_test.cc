@@ -207,7 +207,7 @@ private:
         std::set<std::string> leased;
         for (const pb::LeaseStatus& lease : status.leases()) {
             // Until the hand-back, the agent cannot tell that a reset has ended a context.
-            if (lease.state() == "draining" ||
+            if (lease.state() == "draining" || lease.state() == "reset" ||
                 std::ranges::count(lease.findings(), "awaiting-hand-back") > 0) {
                 continue;
             }
@@ -252,7 +252,7 @@ private:
         for (const pb::LeaseStatus& lease : status.leases()) {
             if (lease.device() != address) continue;
             ++leases[lease.state()];
-            booked_pages += lease.page_quota() + 1;
+            if (lease.state() != "reset") booked_pages += lease.page_quota() + 1;
             expect("findings", lease.findings_size(), 0);
         }
         for (const pb::DeviceStatus& device : status.devices()) {
@@ -263,6 +263,11 @@ private:
         expect("pages in the agent's books", booked_pages, kReservedPages);
         expect("open leases", leases["open"], std::ssize(held));
         expect("draining leases", leases["draining"], 0);
+        const bool holds_a_dead_one = std::ranges::any_of(holders, [&](const auto& entry) {
+            return entry.second.container->quota.contains(address) &&
+                   !entry.second.contexts.contains(address);
+        });
+        if (!holds_a_dead_one) expect("reset leases", leases["reset"], 0);
         expect("contexts", books["uctx"], 1 + leases["open"] + leases["ready"]);
         return amiss;
     }

@@ -98,10 +98,12 @@ void StateMachineWorld::check_pages(const std::string& address) {
 
     std::set<uint64_t> held;
     std::map<uint64_t, uint64_t> context_of_var_page;
+    bool has_dead_hold = false;
     bool has_unknown_dead_hold = false;
     for (const auto& [id, process] : processes_) {
         if (!process.tables.contains(address)) continue;
         const FakeContext& context = fake(process.holding.devices.at(address));
+        has_dead_hold = has_dead_hold || !context.alive();
         has_unknown_dead_hold = has_unknown_dead_hold || (!context.alive() && !process.known);
         if (!context.alive()) continue;
         check_holder(process, address);
@@ -128,6 +130,8 @@ void StateMachineWorld::check_pages(const std::string& address) {
     if (!just_settled_ || !is_calm(address) || has_unknown_dead_hold) return;
     insist(taken == reserved, taken, " pages of ", address, " are reserved, not ", reserved);
     const LeaseReport report = agent_->report(address);
+    insist(has_dead_hold || report.reset_leases.empty(), "a lease on ", address,
+           " is shown as reset, and nobody holds one");
     const auto in_state = [&](LeaseState state) -> size_t {
         return std::ranges::count(report.leases, state, &Lease::state);
     };
