@@ -77,7 +77,7 @@ def test_queries_find_a_pods_use_by_its_name(cluster: Cluster, release: Release,
     for panel in dashboard["panels"]:
         for target in panel["targets"]:
             expression = target["expr"].replace("$node", "one-node").replace("$__rate_interval", "1m")
-            if panel["title"] in ("Audit findings", "Device faults"):
+            if panel["title"] in ("Audit findings", "Device faults", "Notices to containers"):
                 assert query(cluster, expression) == []
             else:
                 wait_for(f"data in the panel {panel['title']}", lambda: query(cluster, expression), 30)
