@@ -15,9 +15,10 @@ add_library(verbshare_agent STATIC
     reports/events.cc reports/inventory.cc reports/notices.cc reports/status.cc
     server/control_calls.cc server/control_server.cc server/fd_closer.cc server/grant_socket.cc
     server/listener.cc
-    state/pod_files.cc state/selinux.cc state/set_aside.cc state/state_lock.cc)
+    state/pod_files.cc state/selinux.cc state/set_aside.cc state/state_lock.cc
+    take_over/books.cc take_over/hand_over.cc take_over/take_over.cc)
 target_link_libraries(verbshare_agent PUBLIC
-    verbshare_config verbshare_discovery verbshare_proto verbshare_uverbs verbshare_wire
+    verbshare_config verbshare_discovery verbshare_take_over verbshare_uverbs verbshare_wire
     PRIVATE yaml-cpp)
 set_source_files_properties(state/pod_files.cc PROPERTIES
     COMPILE_DEFINITIONS VERBSHARE_LIBDIR="${CMAKE_INSTALL_LIBDIR}")

@@ -7,6 +7,8 @@
 #include "agent/server/control_calls.h"
 #include "agent/state/pod_files.h"
 #include "agent/state/state_lock.h"
+#include "agent/take_over/hand_over.h"
+#include "proto/take_over.h"
 
 namespace verbshare {
 
@@ -16,6 +18,7 @@ struct Agent {
     EventLoop& loop;
     const Config config;
     const StateDir state;
+    const TakeOverOptions& take_over;
     StateLock lock;
     PodFiles pod_files;
     MemlockHook memlock_hook;
@@ -32,7 +35,10 @@ struct Agent {
     LeaseService leases{loop, devices};
     Reconciler reconciler{*this};
     ControlCalls calls{*this};
-    ControlServer control{loop, state, std::bind_front(&ControlCalls::handle, &calls)};
+    Successors successors{loop, take_over.generation,
+                          [this](Fd next) { hand_over_and_stand_down(*this, next.get()); }};
+    ControlServer control{loop, state, std::bind_front(&ControlCalls::handle, &calls),
+                          std::bind_front(&Successors::add, &successors)};
 };
 
 }  // namespace verbshare

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "agent/agent.h"
+#include "agent/take_over/take_over.h"
 #include "base/host/command_line.h"
 
 namespace verbshare {
@@ -14,12 +15,14 @@ namespace {
 
 struct Options {
     std::string config;
+    std::string config_copy;
     std::string state_dir = kDefaultStateDir;
     std::string sysfs = "/sys";
     std::string device_dir = "/dev/infiniband";
     std::string cdi_dir;
     std::string hook_dir;
     std::string node_features_dir;
+    TakeOverOptions take_over;
     log::Options log;
 };
 
@@ -41,6 +44,19 @@ MemlockHook::Paths hook_paths(const Options& options, const StateDir& state) {
             .state_dir = state.root,
             .hook_dir = if_given(options.hook_dir),
             .cdi_dir = if_given(options.cdi_dir)};
+}
+
+// The copy keeps an old pod from the config of a new one, which reaches both through a ConfigMap.
+LoadedConfig read_config(const Options& options) {
+    const bool keeps_copy = !options.config_copy.empty();
+    if (keeps_copy && !is_missing(options.config_copy)) return load_config(options.config_copy);
+    LoadedConfig loaded =
+        options.config.empty() ? LoadedConfig{default_config()} : load_config(options.config);
+    if (!keeps_copy || !loaded.errors.empty()) return loaded;
+    const std::string text = format_config(loaded.config, ConfigSyntax::kYaml);
+    if (auto kept = replace_file(options.config_copy, text, 0644); !kept)
+        log::warn("cannot keep a copy of the config", {{"error", kept.error().message.view()}});
+    return loaded;
 }
 
 // A context keeps the capabilities of the thread that made it, and its holder gets to use them:
@@ -75,33 +91,37 @@ void adjust_limits() {
 // Returns only if the agent cannot start.
 Error serve(const Options& options, Config config) {
     const StateDir state{absolute_directory(options.state_dir)};
-    auto lock = StateLock::take(state);
-    if (!lock) return lock.error();
     adjust_limits();
-    PodFiles pod_files(state, install_prefix());
-    MemlockHook memlock_hook(config, hook_paths(options, state));
-    if (auto dropped = drop_capabilities(); !dropped) return dropped.error();
-
     auto loop = EventLoop::create();
     if (!loop) return loop.error();
-    if (auto handled = (*loop)->stop_on_signals(); !handled) return handled.error();
-    if (auto started = Worker::start_supervisor(); !started) return started.error();
     auto grant_changes = Inotify::create();
     if (!grant_changes) return grant_changes.error();
     auto node_changes = Inotify::create();
     if (!node_changes) return node_changes.error();
 
+    // What can fail comes before this, where a running agent is none the worse for it.
+    auto inherited = take_over(state, options.take_over);
+    if (!inherited) return inherited.error();
+    if (auto handled = (*loop)->stop_on_signals(); !handled) return handled.error();
+    PodFiles pod_files(state, install_prefix());
+    MemlockHook memlock_hook(config, hook_paths(options, state));
+    if (auto dropped = drop_capabilities(); !dropped) return dropped.error();
+    if (auto started = Worker::start_supervisor(); !started) return started.error();
+
     Agent agent{**loop,
                 std::move(config),
                 state,
-                std::move(*lock),
+                options.take_over,
+                std::move(inherited->lock),
                 std::move(pod_files),
                 std::move(memlock_hook),
                 GrantStore(state, std::move(*grant_changes)),
                 std::move(*node_changes),
                 {**loop, options.sysfs, absolute_directory(options.device_dir)}};
     agent.node_labels = NodeLabels(options.node_features_dir);
+    agent.devices.inherit(std::move(inherited->books));
     const Result<> served = agent.reconciler.serve();
+    if (served) hand_over_before_exit(agent);
     served ? log::info("agent stopped") : complain(served.error().message.c_str());
     // A worker may be deep in the driver, so nothing waits for it or is destroyed under it.
     std::_Exit(served ? 0 : kExitFailure);
@@ -117,6 +137,8 @@ int main(int argc, char** argv) {
                  "verbshare-agent");
     app.add_option("--config", options.config,
                    "A YAML file of pools; by default, one of every mlx5 PF");
+    app.add_option("--config-copy", options.config_copy,
+                   "Keep a good config in this file, and read that in its place after a restart");
     app.add_option("--state-dir", options.state_dir,
                    "Shared with the plugin, at the same path as on the host")
         ->capture_default_str();
@@ -131,12 +153,12 @@ int main(int argc, char** argv) {
                    "For a pool's memlock: where to keep the hook, at the same path as on the host");
     app.add_option("--node-features-dir", options.node_features_dir,
                    "For the node's labels: Node Feature Discovery's features.d");
+    options.take_over.add_to(app, argc, argv);
     add_log_options(app, options.log);
     if (const auto status = parse_command_line(app, argc, argv)) return *status;
     log::configure(options.log);
 
-    LoadedConfig loaded =
-        options.config.empty() ? LoadedConfig{default_config()} : load_config(options.config);
+    LoadedConfig loaded = read_config(options);
     for (const std::string& error : loaded.errors) {
         complain(error.c_str());
     }

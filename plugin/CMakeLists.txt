@@ -11,5 +11,6 @@ target_link_libraries(verbshare_plugin PUBLIC verbshare_proto verbshare_kubelet_
 
 add_executable(verbshare-plugin
     agent_link.cc kubelet/device_plugin.cc kubelet/endpoint.cc kubelet/pod_lister.cc main.cc
-    metrics/pages.cc plugin.cc)
-target_link_libraries(verbshare-plugin PRIVATE verbshare_plugin verbshare_kubelet_grpc CLI11::CLI11)
+    metrics/pages.cc plugin.cc succession.cc)
+target_link_libraries(verbshare-plugin PRIVATE verbshare_plugin verbshare_kubelet_grpc
+                                               verbshare_take_over CLI11::CLI11)

@@ -58,6 +58,14 @@ Result<pb::Reply> AgentLink::status() const {
 }
 
 Result<> AgentLink::prepare_lease(const std::vector<std::string>& grants,
+                                  Clock::time_point deadline) {
+    ++preparing_;
+    const Result<> prepared = ask_for_lease(grants, deadline);
+    --preparing_;
+    return prepared;
+}
+
+Result<> AgentLink::ask_for_lease(const std::vector<std::string>& grants,
                                   Clock::time_point deadline) const {
     pb::Request request;
     request.mutable_start()->mutable_grants()->Assign(grants.begin(), grants.end());

@@ -27,10 +27,12 @@ public:
     void tell(const pb::Request& request);
     Result<pb::Reply> status() const;
     // Until the deadline, it waits for an agent that is away, and asks again if the agent dies.
-    Result<> prepare_lease(const std::vector<std::string>& grants,
-                           Clock::time_point deadline) const;
+    Result<> prepare_lease(const std::vector<std::string>& grants, Clock::time_point deadline);
+    bool is_preparing() const { return preparing_ > 0; }
 
 private:
+    Result<> ask_for_lease(const std::vector<std::string>& grants,
+                           Clock::time_point deadline) const;
     Error read_inventories(const Listener& listener);
     Error explain(const Error& error) const;
 
@@ -38,6 +40,7 @@ private:
     Repeater listening_;
     Backoff backoff_;
     std::atomic<bool> agent_is_older_ = false;
+    std::atomic<int> preparing_ = 0;
     std::optional<ControlClient> telling_;
 };
 

@@ -54,6 +54,7 @@ int main(int argc, char** argv) {
     CLI::App app("Offers the agent's thread domains and VAR pages to the kubelet.",
                  "verbshare-plugin");
     plugin::add_options(app, options);
+    options.take_over.add_to(app, argc, argv);
     add_log_options(app, log_options);
     if (const auto status = parse_command_line(app, argc, argv)) return *status;
     log::configure(log_options);

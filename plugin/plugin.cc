@@ -2,6 +2,9 @@
 
 #include "base/host/file_id.h"
 #include "base/host/log.h"
+#include "base/unix_socket.h"
+#include "plugin/kubelet/client.h"
+#include "proto/kubelet/pod_resources.grpc.pb.h"
 
 namespace verbshare::plugin {
 namespace {
@@ -12,6 +15,10 @@ using namespace std::chrono_literals;
 constexpr auto kCheckInterval = 10s;
 constexpr auto kTroubleInterval = 1s;
 constexpr auto kFollowInterval = 10s;
+// From an Allocate until PodResources is asked whose it was, and from a failure to the first retry.
+constexpr auto kNamingDelay = 250ms;
+// The calls that admit one pod come closer together than this.
+constexpr auto kQuiet = 50ms;
 
 }  // namespace
 
@@ -21,6 +28,7 @@ Result<> Plugin::run() {
     // The lists are left as they are, so that a restart changes no capacity.
     endpoints_.clear();
     writer_.discard_drafts();
+    succession_.stop_listening();
     return outcome_;
 }
 
@@ -37,25 +45,99 @@ Result<> Plugin::start() {
     if (auto watched = watch(kubelet_dir_, 0); !watched) {
         return watched.error().with_fix("pass the kubelet's directory as --device-plugin-dir");
     }
+    if (!options_.take_over.enabled()) {
+        if (auto alone = writer_.prepare_drafts(); alone.code() == EBUSY) return alone;
+    }
+    const auto address = pages_.serve(options_.metrics_address);
+    if (!address) return address.error().with_fix("choose another --metrics-address");
+    if (auto started = service_.start(); !started) return started;
+
+    // All that is slow or likely to fail has been done before the running plugin is asked to go.
+    if (!try_to_serve()) {
+        outcome_ = succession_.claim([this] { return try_to_serve(); },
+                                     [this] { check_kubelet_took_units(); });
+    }
+    if (!outcome_) return outcome_;
+    log::info("plugin started", {{"version", VERBSHARE_VERSION}, {"metrics", *address}});
+    return {};
+}
+
+// False while another plugin runs.
+bool Plugin::try_to_serve() {
+    if (writer_.prepare_drafts().code() == EBUSY) return false;
+    serving_ = true;
+    if (auto served = serve(); !served) outcome_ = served;
+    if (!outcome_) loop_.stop();
+    return true;
+}
+
+Result<> Plugin::serve() {
     auto events = loop_.when_readable(inotify_->fd(), [this] { on_file_events(); });
     if (!events) return events.error();
     file_events_ = *events;
-
     check_directories();
-    if (disk_.code() == EBUSY) return disk_;
-    const auto address = pages_.serve(options_.metrics_address);
-    if (!address) return address.error().with_fix("choose another --metrics-address");
-    if (auto serving = service_.start(); !serving) return serving;
+    if (!outcome_) return outcome_;
+    succession_.listen();
 
     load_grants();
     read_inventory();
     start_grace();
-    Result<> running = agent_.listen(
+    const Result<> listening = agent_.listen(
         [this](const auto& inventory) { on_loop(loop_, [&] { on_agent(inventory); }); });
-    if (running) running = reporter_.start([this](bool) { return report_to_agent(); });
-    if (!running) return running;
-    log::info("plugin started", {{"version", VERBSHARE_VERSION}, {"metrics", *address}});
-    return {};
+    return listening ? reporter_.start([this](bool) { return report_to_agent(); }) : listening;
+}
+
+// Up to 1.34, a slow kubelet can withdraw a resource for the last plugin's end after this one has
+// registered it, and go on watching. Where it has no Healthy unit, registering again costs nothing.
+void Plugin::check_kubelet_took_units() {
+    std::this_thread::sleep_for(kTroubleInterval);
+    auto kubelet = connect_unix(options_.pod_resources_socket.c_str(), SOCK_STREAM | SOCK_NONBLOCK);
+    if (!kubelet) return;
+    const auto allocatable =
+        call_kubelet(std::move(*kubelet), &v1::PodResourcesLister::Stub::GetAllocatableResources,
+                     {}, kCheckInterval);
+    if (!allocatable) return;
+    on_loop(loop_, [&] {
+        for (const auto& [resource, endpoint] : endpoints_) {
+            if (std::ranges::count(allocatable->devices(), resource,
+                                   &v1::ContainerDevices::resource_name) == 0)
+                endpoint->register_again();
+        }
+    });
+}
+
+std::optional<Result<>> Plugin::readiness_while_waiting() const {
+    if (serving_) return std::nullopt;
+    return succession_.check_waiting();
+}
+
+// A call that is cut off fails a pod's admission, or delays its start.
+void Plugin::stand_down_when_quiet(double calls_before, Clock::time_point deadline) {
+    double calls = 0;
+    for (const prometheus::MetricFamily& family : service_.calls().Collect()) {
+        for (const prometheus::ClientMetric& series : family.metric) {
+            calls += series.counter.value;
+        }
+    }
+    if ((calls != calls_before || agent_.is_preparing()) && Clock::now() < deadline) {
+        quiet_timer_ = loop_.after(kQuiet, [=, this] { stand_down_when_quiet(calls, deadline); });
+        return;
+    }
+    log::info("standing down");
+    service_.note_new_grants();
+    endpoints_.clear();
+    stand_down(options_.take_over);
+}
+
+void Plugin::note_allocation() {
+    check_directories_within(kDraftDelay);
+    // PreStartContainer asks too, but it may be skipped, or its question refused.
+    if (naming_timer_) return;
+    naming_timer_ = loop_.after(kNamingDelay, [this] {
+        naming_timer_.reset();
+        names_wanted_ = true;
+        reporter_.wake();
+    });
 }
 
 Result<> Plugin::watch(WatchedDirectory& directory, uint32_t mask) {
@@ -114,6 +196,10 @@ void Plugin::check_directories() {
 
 // On the reporter's thread.
 Clock::duration Plugin::report_to_agent() {
+    if (names_wanted_.exchange(false)) {
+        next_follow_ = {};
+        follow_retry_ = {};
+    }
     if (Clock::now() >= next_follow_) follow_pods();
     pb::Request registered;
     pb::Request uses;
@@ -138,7 +224,8 @@ void Plugin::follow_pods() {
         if (inventory_) tracker_.end_unoffered(*inventory_, Clock::now());
         update_endpoints();
     });
-    next_follow_ = Clock::now() + kFollowInterval;
+    follow_retry_ = std::clamp<Clock::duration>(2 * follow_retry_, kNamingDelay, kFollowInterval);
+    next_follow_ = Clock::now() + (owners ? kFollowInterval : follow_retry_);
 }
 
 // Not only at the start: the agent puts back grants that a cleaner has removed.
@@ -234,6 +321,7 @@ void Plugin::publish() {
 PluginReport Plugin::report() const {
     PluginReport report{
         .calls = service_.calls().Collect(), .broken = broken_, .agent_there = agent_there_};
+    if (agent_there_) report.agent_there = succession_.check_own_agent();
     for (const auto& [resource, endpoint] : endpoints_) {
         report.trouble[resource] = endpoint->registered() ? "" : endpoint->trouble();
     }

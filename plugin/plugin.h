@@ -5,6 +5,7 @@
 #include "base/host/inotify.h"
 #include "plugin/kubelet/device_plugin.h"
 #include "plugin/metrics/pages.h"
+#include "plugin/succession.h"
 
 namespace verbshare::plugin {
 
@@ -18,6 +19,7 @@ public:
         Path pod_resources_socket = "/var/lib/kubelet/pod-resources/kubelet.sock";
         std::string metrics_address = "127.0.0.1:9477";
         int agent_grace_seconds = 60;
+        TakeOverOptions take_over;
     };
 
     Plugin(EventLoop& loop, Options options) : loop_(loop), options_(std::move(options)) {}
@@ -29,6 +31,7 @@ private:
     // A draft costs more than the call that uses it. Made at once, it would take a core from the
     // kubelet while that reads the answer.
     static constexpr std::chrono::milliseconds kDraftDelay{10};
+    static constexpr std::chrono::seconds kLongestWaitForQuiet{2};
 
     struct WatchedDirectory {
         Path path;
@@ -37,6 +40,12 @@ private:
     };
 
     Result<> start();
+    bool try_to_serve();
+    Result<> serve();
+    void check_kubelet_took_units();
+    std::optional<Result<>> readiness_while_waiting() const;
+    void stand_down_when_quiet(double calls_before, Clock::time_point deadline);
+    void note_allocation();
     Result<> watch(WatchedDirectory& directory, uint32_t mask);
     void on_file_events();
     void check_directories_within(Clock::duration delay);
@@ -62,9 +71,12 @@ private:
     Repeater reporter_;
     Endpoints endpoints_;
     DevicePlugin service_{{loop_, options_.state, options_.device_plugin_dir, writer_, pods_,
-                           agent_, reporter_, tracker_, endpoints_,
-                           [this] { check_directories_within(kDraftDelay); }}};
-    Pages pages_{loop_, agent_, [this] { return report(); }};
+                           agent_, reporter_, tracker_, endpoints_, [this] { note_allocation(); }}};
+    Pages pages_{loop_, agent_, [this] { return report(); },
+                 [this] { return readiness_while_waiting(); }};
+    Succession succession_{loop_, options_.state, options_.take_over, [this] {
+                               stand_down_when_quiet(-1, Clock::now() + kLongestWaitForQuiet);
+                           }};
 
     std::optional<Inotify> inotify_;
     WatchedDirectory state_dir_{options_.state.root};
@@ -74,13 +86,19 @@ private:
     std::string broken_;  // why every unit is Unhealthy, if they are
     Result<> agent_there_ = fail(EAGAIN, "the agent has not answered yet");
     bool grace_over_ = false;
+    bool serving_ = false;
     Result<> outcome_;
 
     EventLoop::Subscription file_events_;
     Clock::time_point next_check_ = Clock::time_point::max();
     EventLoop::Subscription check_timer_;
     EventLoop::Subscription grace_timer_;
-    Clock::time_point next_follow_;  // the reporter's
+    EventLoop::Subscription quiet_timer_;
+    EventLoop::Subscription naming_timer_;
+    std::atomic<bool> names_wanted_ = false;
+    // These two are the reporter's.
+    Clock::time_point next_follow_;
+    Clock::duration follow_retry_{};
 };
 
 }  // namespace verbshare::plugin

@@ -19,4 +19,8 @@ add_library(verbshare_proto STATIC control_channel.cc placement.cc problem.cc st
 verbshare_generate_protobuf(verbshare_proto proto/state.proto proto/control.proto)
 target_link_libraries(verbshare_proto PUBLIC verbshare_host PRIVATE ZLIB::ZLIB)
 
+add_library(verbshare_take_over STATIC take_over.cc)
+verbshare_generate_protobuf(verbshare_take_over proto/take_over.proto)
+target_link_libraries(verbshare_take_over PUBLIC verbshare_proto)
+
 add_subdirectory(kubelet)

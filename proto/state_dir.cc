@@ -34,7 +34,7 @@ bool is_ours(const StateDir& state, const Path& path) {
     }
     return path == state.lock() || path == state.control_socket() || path == state.pod_files() ||
            path == state.set_aside() || path.filename() == ".inventory.new" ||
-           path.filename() == "lost+found";
+           path.filename() == "lost+found" || path.filename() == "plugin";
 }
 
 // A directory that has been used may have gained strange files, or lost any of its own to a

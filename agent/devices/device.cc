@@ -65,6 +65,13 @@ void Device::remember(Capacity capacity, const pb::Offer& offer) {
             Clock::now() - std::chrono::seconds(std::max<int64_t>(0, std::time(nullptr) - left));
 }
 
+void Device::inherit(std::shared_ptr<ReceivedBook> book, const Grants& grants) {
+    phase_ = Phase::kInherited;
+    recovering_.push_back(worker_.submit([book = std::move(book), grants](DeviceState& state) {
+        state.book.inherit(*book, state.nic, grants);
+    }));
+}
+
 void Device::recover(const Grants& grants) {
     recovering_.push_back(
         worker_.submit([grants](DeviceState& state) { state.book.recover(grants); }));
@@ -149,7 +156,7 @@ void Device::follow_assignment() {
         reserving_.reset();
         closing_ = worker_.submit(
             [events = std::move(events_)](DeviceState& state) { state.book.close_stock(); });
-    } else if (phase_ == Phase::kClosed) {
+    } else if (phase_ == Phase::kClosed || phase_ == Phase::kInherited) {
         open();
     } else if (phase_ != Phase::kWaitingToRetry) {
         reserve();
@@ -170,9 +177,13 @@ void Device::open() {
                             "for the size of its BAR")
                     .with_fix("enable RDMA on the parent");
             }
-            auto survey = state.nic.survey(info.bar_bytes, parent);
+            const Stock* kept = state.book.keep_stock();
+            auto survey = state.nic.survey(info.bar_bytes, parent,
+                                           kept != nullptr ? kept->context() : nullptr);
             if (!survey) return survey.error();
-            state.book.open_stock(survey->context, survey->limits);
+            if (kept == nullptr) state.book.open_stock(survey->context, survey->limits);
+            // A stock has the lowest pages, so the survey could not get the first.
+            if (kept != nullptr) survey->limits.first_page = kept->limits().first_page;
             // Read after the events were opened, so that no change is missed.
             return Opened{survey->limits, std::make_shared<Fd>(std::move(survey->events)),
                           read_active_ports(sysfs, info)};

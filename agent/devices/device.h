@@ -40,6 +40,8 @@ public:
 
     // Units that an earlier agent advertised. They stay listed until the device has been opened.
     void remember(Capacity capacity, const pb::Offer& offer);
+    // The stock and the leases that it has handed over. `grants` are all that there are.
+    void inherit(std::shared_ptr<ReceivedBook> book, const Grants& grants);
     // Finds the leases of these grants that outlived that agent.
     void recover(const Grants& grants);
     void assign(Assignment assignment);
@@ -74,7 +76,14 @@ public:
     void set_fault(pb::Fault fault) { fault_ = std::move(fault); }
 
 private:
-    enum class Phase : uint8_t { kClosed, kOpening, kFilling, kServing, kWaitingToRetry };
+    enum class Phase : uint8_t {
+        kClosed,
+        kInherited,
+        kOpening,
+        kFilling,
+        kServing,
+        kWaitingToRetry
+    };
     struct Opened {
         DeviceLimits limits;
         std::shared_ptr<Fd> events;

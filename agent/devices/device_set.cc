@@ -4,6 +4,7 @@
 
 #include "agent/discovery/selection.h"
 #include "agent/discovery/sysfs.h"
+#include "agent/take_over/books.h"
 #include "base/host/log.h"
 #include "wire/protocol.h"
 
@@ -46,6 +47,7 @@ DeviceSet::DeviceSet(const Config& config, Device::Surroundings surroundings, In
 
 Result<> DeviceSet::start(const pb::Inventory& last) {
     remember(last);
+    named_ = addresses_of(grants_.all());
     auto watch = surroundings_.loop.when_readable(node_changes_.fd(), [this] {
         const bool matters = std::ranges::any_of(node_changes_.take_events(), [this](auto& event) {
             return event.watch != parent_watch_ ||
@@ -200,6 +202,11 @@ void DeviceSet::take_scan(Scan scan) {
     log::debug("sysfs scanned", {{"devices", std::to_string(scan_.devices.size())}});
     ports_.read(scan_.devices);
     scanned_ = true;
+    for (const auto& received : std::exchange(inherited_, {})) {
+        const std::string& address = received->book.address();
+        if (std::ranges::count(scan_.devices, address, &DeviceInfo::address) > 0)
+            device_at(address).inherit(received, grants_.all());
+    }
     recover();
     assign_all();
     if (forget_long_absent()) assign_all();

@@ -20,6 +20,10 @@ public:
     DeviceSet(const Config& config, Device::Surroundings surroundings, Inotify node_changes,
               GrantStore& grants, std::function<void()> changed);
 
+    // What an earlier agent has handed over. Call it before start().
+    void inherit(std::vector<std::shared_ptr<ReceivedBook>> books) {
+        inherited_ = std::move(books);
+    }
     // Carries on from an earlier agent's inventory, which may be empty.
     Result<> start(const pb::Inventory& last);
     // Finds the leases that outlived that agent, of the grants loaded since the last call.
@@ -66,7 +70,8 @@ private:
     Inotify node_changes_;
     GrantStore& grants_;
     std::map<std::string, Device> devices_;
-    std::vector<std::string> named_;  // sorted
+    std::vector<std::string> named_;                        // sorted
+    std::vector<std::shared_ptr<ReceivedBook>> inherited_;  // until the first scan
     bool all_paused_ = false;
     std::set<std::string> paused_;
 

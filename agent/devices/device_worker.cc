@@ -23,6 +23,11 @@ DeviceWorker::Queued DeviceWorker::enqueue(Job job) {
     return queued;
 }
 
+void DeviceWorker::cut_in(std::function<void(const DeviceState&)> work) {
+    shared_->job_waits = true;
+    worker_.post([shared = shared_, work = std::move(work)] { work(shared->state); });
+}
+
 void DeviceWorker::request_upkeep() {
     if (!upkeep_wanted_since_) upkeep_wanted_since_ = Clock::now();
     run_next();

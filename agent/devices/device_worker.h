@@ -47,6 +47,8 @@ public:
     [[nodiscard]] Queued submit(std::function<void(DeviceState&)> work) {
         return enqueue({std::move(work)});
     }
+    // Runs `work` as soon as the running job has ended, for a caller that holds up the loop.
+    void cut_in(std::function<void(const DeviceState&)> work);
     // Has the book swept, settled and audited. Calls that come before it begins are one.
     void request_upkeep();
 

@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 
 // How long the kernel may take to free the pages of a context whose holders have all ended.
 constexpr Clock::duration kTeardown = 5s;
-constexpr Clock::duration kAuditPeriod = 5s;
+constexpr Clock::duration kAuditPeriod = 3s;
 // While a lease is younger than that, its program is still taking pages.
 constexpr Clock::duration kYoungAuditPeriod = 250ms;
 // How much of an earlier lease's drain a request does by itself. That is all of a small one.
@@ -74,8 +74,9 @@ Result<> LeaseBook::finish_recovery() {
     for (auto& [id, holders_grants] : held) {
         // One of a container's grants may have been readable only later than the others.
         const auto known = std::ranges::find_if(leases_, [id = id](const Entry& entry) {
-            return entry.id == id && entry.has_finding(kAwaitingHandBack);
+            return entry.id == id && entry.state == LeaseState::kOpen;
         });
+        if (known != leases_.end() && known->contents.context) continue;  // it was inherited
         Entry& lease = known != leases_.end() ? *known : leases_.emplace_back();
         lease.id = id;
         std::ranges::copy(lease.request.grants, std::back_inserter(holders_grants));
@@ -84,6 +85,11 @@ Result<> LeaseBook::finish_recovery() {
         lease.audit.findings = {kAwaitingHandBack};
     }
     return {};
+}
+
+const Stock* LeaseBook::keep_stock() {
+    if (stock_ && stock_->was_reset()) forget_all();
+    return stock_ ? &*stock_ : nullptr;
 }
 
 void LeaseBook::open_stock(ContextPtr context, const DeviceLimits& limits) {

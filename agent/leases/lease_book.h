@@ -8,6 +8,12 @@
 
 namespace verbshare {
 
+namespace pb {
+class Book;
+}
+struct ReceivedBook;
+class UverbsNic;
+
 // How a table names its device.
 struct DeviceLabel {
     std::string address;
@@ -36,6 +42,13 @@ public:
     // try again, and no lease is made meanwhile.
     void recover(const Grants& grants);
 
+    // For the next agent. The fds stay this book's.
+    void describe(pb::Book& book, std::vector<int>& fds) const;
+    // From the last one, before anything else.
+    void inherit(ReceivedBook& received, UverbsNic& nic, const Grants& grants);
+
+    // The stock that it has already, as from that agent. Null if none, or a reset has ended it.
+    const Stock* keep_stock();
     void open_stock(ContextPtr context, const DeviceLimits& limits);
     // Ready leases go with it. Open ones go on, and no new one is made.
     void close_stock();

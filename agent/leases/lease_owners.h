@@ -11,6 +11,7 @@ class LeaseOwners {
 public:
     // Null until a holder that keeps records has come.
     const std::shared_ptr<Fd>& file() const { return file_; }
+    bool has_unrecorded_holder() const { return has_unrecorded_holder_; }
     // For each open. 0.1.0's library keeps no records, which the sweeps must know.
     Result<> admit(bool keeps_records);
     // Before that, where the device has no BlueFlame: tells holders that the pages are non-cached.

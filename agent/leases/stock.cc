@@ -105,10 +105,13 @@ bool Stock::is_whole(uint64_t page) const {
 Result<> Stock::add_var() {
     auto var = context_->alloc_var();
     if (!var) return var.error();
-    const uint64_t page = page_of(var->page_id);
-    vars_[page].push_back(var->handle);
-    if (is_whole(page)) ++whole_var_pages_;
+    note_var(page_of(var->page_id), var->handle);
     return {};
+}
+
+void Stock::note_var(uint64_t page, uint32_t handle) {
+    vars_[page].push_back(handle);
+    if (is_whole(page)) ++whole_var_pages_;
 }
 
 Result<> Stock::free_var_in(uint64_t page) {

@@ -45,6 +45,13 @@ public:
     // Any firmware command may give EIO. This call needs no firmware, so only a reset fails it so.
     bool was_reset() const { return context_->query_pd(0).code() == EIO; }
 
+    const ContextPtr& context() const { return context_; }
+    const std::vector<uint32_t>& pages() const { return pages_; }
+    const std::map<uint64_t, std::vector<uint32_t>>& vars() const { return vars_; }
+    // These add what its context has already.
+    void note_page(uint32_t handle) { pages_.push_back(handle); }
+    void note_var(uint64_t page, uint32_t handle);
+
     // Gets as near to `wanted` as the device allows. Running out is no error.
     Result<> adjust(Amount wanted);
 

@@ -106,11 +106,16 @@ Result<ContextPtr> UverbsNic::create_context_at(const Path& node) {
             .with_fix("it needs Linux 5.9 or later, and UCTX_EN=1 in the firmware (mlxconfig)");
     }
     if (!made) return made.error().within(node);
-    return std::make_shared<UverbsContext>(std::move(*fd), progress_);
+    return wrap(std::move(*fd));
 }
 
-Result<UverbsNic::Survey> UverbsNic::survey(uint64_t bar_bytes, const Path& parent_node) {
-    auto context = create_context();
+ContextPtr UverbsNic::wrap(Fd context) {
+    return std::make_shared<UverbsContext>(std::move(context), progress_);
+}
+
+Result<UverbsNic::Survey> UverbsNic::survey(uint64_t bar_bytes, const Path& parent_node,
+                                            ContextPtr stocks) {
+    auto context = stocks ? std::move(stocks) : create_context();
     if (!context) return context.error();
     const int fd = (*context)->fd();
     const Result<> importable = uverbs::query_context(fd);
@@ -154,7 +159,7 @@ Result<ContextPtr> UverbsNic::adopt(int untrusted_fd) {
     if (auto live = uverbs::query_context(untrusted_fd); !live) return live.error();
     auto fd = duplicate(untrusted_fd);
     if (!fd) return fd.error();
-    return std::make_shared<UverbsContext>(std::move(*fd), progress_);
+    return wrap(std::move(*fd));
 }
 
 }  // namespace verbshare

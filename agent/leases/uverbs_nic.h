@@ -23,8 +23,11 @@ public:
     Result<ContextPtr> create_context() override;
     Context::Witness discard(ContextPtr context) override;
     // A subfunction's pages are a slice of its parent's BAR, whose size only the parent knows: give
-    // the parent's node for one, and `bar_bytes` for any other function.
-    Result<Survey> survey(uint64_t bar_bytes, const Path& parent_node);
+    // the parent's node for one, and `bar_bytes` for any other function. It makes a context,
+    // unless the stock has one already.
+    Result<Survey> survey(uint64_t bar_bytes, const Path& parent_node, ContextPtr stocks = nullptr);
+    // For an fd from the last agent.
+    ContextPtr wrap(Fd context);
     // Duplicates an fd from a pod, if it is a live context of this device.
     Result<ContextPtr> adopt(int untrusted_fd);
 

@@ -6,9 +6,11 @@
 
 namespace verbshare {
 
-ControlServer::ControlServer(EventLoop& loop, const StateDir& state, Handler handler)
+ControlServer::ControlServer(EventLoop& loop, const StateDir& state, Handler handler,
+                             std::function<void(Fd)> successor)
     : loop_(loop),
       handler_(std::move(handler)),
+      successor_(std::move(successor)),
       listener_(loop, state.control_socket(), SOCK_STREAM, 0600, {.accepted = [this](Fd socket) {
                     await(connections_.insert(connections_.end(), {.socket = std::move(socket)}));
                 }}) {}
@@ -37,6 +39,12 @@ void ControlServer::receive(Place connection) {
     if (!whole) {
         const std::string refusal = frame(refusal_of(whole.error()));
         send(connection->socket.get(), refusal.data(), refusal.size(), MSG_NOSIGNAL);
+        connections_.erase(connection);
+    } else if (*whole && request.has_take_over()) {
+        const std::string consent = frame(pb::Reply());
+        send(connection->socket.get(), consent.data(), consent.size(), MSG_NOSIGNAL);
+        connection->watch.reset();
+        successor_(std::move(connection->socket));
         connections_.erase(connection);
     } else if (*whole) {
         connection->busy = true;

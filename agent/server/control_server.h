@@ -20,7 +20,9 @@ public:
     using Respond = std::function<void(Result<pb::Reply>)>;
     using Handler = std::function<void(const pb::Request&, Session&, Respond)>;
 
-    ControlServer(EventLoop& loop, const StateDir& state, Handler handler);
+    // `successor` gets the whole connection of a TakeOverRequest, once that has been answered.
+    ControlServer(EventLoop& loop, const StateDir& state, Handler handler,
+                  std::function<void(Fd)> successor);
 
     Listener& listener() { return listener_; }
 
@@ -42,6 +44,7 @@ private:
 
     EventLoop& loop_;
     Handler handler_;
+    std::function<void(Fd)> successor_;
     Listener listener_;
     std::list<Connection> connections_;
 };

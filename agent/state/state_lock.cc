@@ -12,16 +12,16 @@ Result<Fd> lock_file(const StateDir& state) {
     if (!lock || flock(lock->get(), LOCK_EX | LOCK_NB) == 0) return lock;
     if (errno != EWOULDBLOCK) return fail_errno("cannot lock ", state.lock());
     return fail(EBUSY, "another agent is running on ", state.root)
-        .with_fix("stop it, or pass another --state-dir");
+        .with_fix("stop it, or pass --take-over or another --state-dir");
 }
 
 }  // namespace
 
-Result<StateLock> StateLock::take(const StateDir& state) {
-    if (auto made = state.create(); !made) return made.error();
+Result<StateLock> StateLock::take(const StateDir& state, Fd locked) {
+    if (auto made = locked ? Result<>() : state.create(); !made) return made.error();
     auto directory = open_file(state.root.c_str(), O_RDONLY | O_DIRECTORY);
     if (!directory) return directory.error();
-    auto lock = lock_file(state);
+    auto lock = locked ? std::move(locked) : lock_file(state);
     if (!lock) return lock.error();
     return StateLock(state, std::move(*directory), std::move(*lock));
 }

@@ -8,8 +8,11 @@ namespace verbshare {
 // Keeps other agents out of a state directory.
 class StateLock {
 public:
-    // Makes the directory.
-    static Result<StateLock> take(const StateDir& state);
+    // Makes the directory. EBUSY if another agent runs there, unless that has sent its `locked`
+    // file.
+    static Result<StateLock> take(const StateDir& state, Fd locked = {});
+
+    int fd() const { return lock_.get(); }
 
     // Puts back a lock file that was removed. An error means that the directory is no longer this
     // agent's, which must touch nothing in it.

@@ -1,5 +1,6 @@
 #include "plugin/kubelet/endpoint.h"
 
+#include <sys/epoll.h>
 #include <zlib.h>
 
 #include "base/host/file_id.h"
@@ -25,6 +26,10 @@ std::string socket_name(const std::string& resource) {
     const auto checksum =
         crc32_z(0, reinterpret_cast<const Bytef*>(resource.data()), resource.size());
     return std::string("vs-").append(Text<15>(Hex{checksum}).view().substr(2));
+}
+
+Error stopped_watching() {
+    return fail(ECONNRESET, "the kubelet stopped watching");
 }
 
 }  // namespace
@@ -57,6 +62,14 @@ void Endpoint::register_now() {
     try_register();
 }
 
+void Endpoint::register_again() {
+    if (!registered() || !kubelet_) return;
+    shutdown(kubelet_->connection.get(), SHUT_RDWR);
+    streams_.clear();
+    note_dropped();
+    retry_ = loop_.after(250ms, [this] { try_register(); });
+}
+
 void Endpoint::try_register() {
     if (registered() || registering_) return;
     retry_.reset();
@@ -85,12 +98,15 @@ void Endpoint::try_register() {
     });
     if (!started) return retry(started.error());
     registering_ = true;
+    dropped_ = false;
+    kubelet_.reset();
 }
 
 void Endpoint::on_answer(const Result<v1beta1::Empty>& answer) {
     registering_ = false;
     if (registered()) return;
     if (!answer) return retry(answer.error());
+    if (dropped_) return retry(stopped_watching());
     retry_ = loop_.after(kWatchTimeout, [this] {
         retry(fail(ETIME, "the kubelet took the registration but does not watch")
                   .with_fix("see its log"));
@@ -124,12 +140,30 @@ Result<> Endpoint::listen() {
 void Endpoint::accept_connection() {
     Fd connection(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (connection) {
+        if (registering_) watch_for_hang_up(connection);
         events_.accepted(std::move(connection));
     } else if (errno != EAGAIN && errno != ECONNABORTED) {
         // Watching on would spin. The registration fails, and the next one listens again.
         accepting_.reset();
         listener_.reset();
     }
+}
+
+// Up to 1.34, a kubelet that sees the last plugin's stream end drops whichever plugin has that
+// resource by then. gRPC takes a second to tell, which is all that a failure here costs.
+void Endpoint::watch_for_hang_up(const Fd& connection) {
+    kubelet_.reset();
+    auto copy = duplicate(connection.get());
+    Fd epoll(epoll_create1(EPOLL_CLOEXEC));
+    epoll_event hang_up{.events = EPOLLRDHUP};
+    if (!copy || epoll_ctl(epoll.get(), EPOLL_CTL_ADD, copy->get(), &hang_up) != 0) return;
+    auto watch = loop_.when_readable(epoll.get(), [this] {
+        kubelet_.reset();
+        dropped_ = true;
+        streams_.clear();
+        if (!registering_) note_dropped();
+    });
+    if (watch) kubelet_.emplace(HangUpWatch{std::move(*copy), std::move(epoll), std::move(*watch)});
 }
 
 Endpoint::Stream Endpoint::add_stream() {
@@ -144,10 +178,15 @@ Endpoint::Stream Endpoint::add_stream() {
 
 void Endpoint::remove_stream(const Stream& stream) {
     if (streams_.erase(stream.lock()) == 0 || registered()) return;
+    note_dropped();
+}
+
+void Endpoint::note_dropped() {
+    kubelet_.reset();
     log::info("kubelet stopped watching", {{"resource", resource_}});
     // Not for a kubelet that drops every stream at once.
     if (Clock::now() - watched_since_ > kWatchTimeout) backoff_.reset();
-    retry(fail(ECONNRESET, "the kubelet stopped watching"));
+    retry(stopped_watching());
     events_.registration_changed();
 }
 

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -35,6 +36,8 @@ public:
 
     // At the start, and when the kubelet's socket appears.
     void register_now();
+    // Hangs up on the kubelet, and registers once it has had time to see that.
+    void register_again();
     bool registered() const { return !streams_.empty(); }
     // Why it is not.
     const std::string& trouble() const { return trouble_; }
@@ -48,6 +51,8 @@ private:
     void retry(const Error& cause);
     Result<> listen();
     void accept_connection();
+    void watch_for_hang_up(const Fd& connection);
+    void note_dropped();
 
     EventLoop& loop_;
     const std::string resource_;
@@ -57,6 +62,14 @@ private:
     Fd listener_;
     Fd socket_file_;
     EventLoop::Subscription accepting_;
+    // Of the connection that the kubelet made to answer the last registration.
+    struct HangUpWatch {
+        Fd connection;
+        Fd epoll;
+        EventLoop::Subscription watch;
+    };
+    std::optional<HangUpWatch> kubelet_;
+    bool dropped_ = false;  // since that registration began
     std::set<std::shared_ptr<void>> streams_;
     bool registering_ = false;
     std::string trouble_ = "the kubelet has not answered yet";

@@ -3,6 +3,15 @@
 #include <ctime>
 
 namespace verbshare::plugin {
+namespace {
+
+constexpr const char* kMetricsType = "text/plain; version=0.0.4; charset=utf-8";
+
+HttpResponse not_ready(const Error& why) {
+    return {503, std::string("not ready: ") + why.message.c_str() + "\n"};
+}
+
+}  // namespace
 
 Result<std::string> Pages::serve(const std::string& address) {
     const Result<> started = snapshots_.start([this](bool wanted) {
@@ -17,6 +26,12 @@ HttpServer::Page Pages::get(std::string_view path, Clock::time_point asked) {
     if (path == "/healthz") return page({200, "ok: the plugin's loop is running\n"});
     if (path != "/metrics" && path != "/readyz")
         return page({404, "no such page; there are /metrics, /healthz and /readyz\n"});
+    if (const auto waiting = waiting_()) {
+        // The other plugin has the node's series, and they must not be counted twice.
+        if (path == "/metrics") return page({200, "", kMetricsType});
+        return page(*waiting ? HttpResponse{200, "ok: waiting for another plugin to end\n"}
+                             : not_ready(waiting->error()));
+    }
     if (last_.asked < asked) {
         snapshots_.wake();
         return nullptr;
@@ -25,14 +40,14 @@ HttpServer::Page Pages::get(std::string_view path, Clock::time_point asked) {
     if (path == "/readyz") {
         const PluginReport plugin = report_();
         if (const auto ready = check_ready(plugin, reply); !ready)
-            return page({503, std::string("not ready: ") + ready.error().message.c_str() + "\n"});
+            return page(not_ready(ready.error()));
         return page({200, "ok: the agent is ready; resources registered: " +
                               std::to_string(plugin.trouble.size()) + "\n"});
     }
     if (!last_.metrics) {
         last_.metrics =
             page({200, render_metrics(report_(), reply ? &reply->status() : nullptr, time(nullptr)),
-                  "text/plain; version=0.0.4; charset=utf-8"});
+                  kMetricsType});
     }
     return last_.metrics;
 }

@@ -10,8 +10,12 @@ namespace verbshare::plugin {
 // /metrics, /healthz and /readyz. Asking for one changes nothing.
 class Pages {
 public:
-    Pages(EventLoop& loop, const AgentLink& agent, std::function<PluginReport()> report)
-        : loop_(loop), agent_(agent), report_(std::move(report)) {}
+    // While another plugin serves the node, whether this one is ready. Otherwise nothing.
+    using Waiting = std::function<std::optional<Result<>>()>;
+
+    Pages(EventLoop& loop, const AgentLink& agent, std::function<PluginReport()> report,
+          Waiting waiting)
+        : loop_(loop), agent_(agent), report_(std::move(report)), waiting_(std::move(waiting)) {}
 
     // Returns the address, with the port that was chosen if 0 was asked for.
     Result<std::string> serve(const std::string& address);
@@ -30,6 +34,7 @@ private:
     EventLoop& loop_;
     const AgentLink& agent_;
     const std::function<PluginReport()> report_;
+    const Waiting waiting_;
     HttpServer http_{loop_, std::bind_front(&Pages::get, this)};
     Repeater snapshots_;
     TokenBucket rate_{4, 4};
