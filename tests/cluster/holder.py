@@ -21,16 +21,13 @@ class Holder:
         return wait_for(f"{self.name}'s process", lambda: self.tenant.cluster.run(
             "pgrep", "-fx", " ".join(self.command)).strip())
 
-    def repeats(self, command: str, times: int) -> list[str]:
-        pid = self.pid()
-        wait_for(f"{self.name} to run", lambda: self.tenant.status(self.name)["phase"] == "Running")
-        heard = len(self.tenant.log(self.name).splitlines())
-        self.tenant.cluster.run("tee", f"/proc/{pid}/fd/0", stdin=f"{command}\n" * times)
-        wait_for(f"the answer to {command}", lambda: len(self.tenant.log(self.name).splitlines()) >= heard + times)
-        return self.tenant.log(self.name).splitlines()[heard:]
-
     def ask(self, command: str) -> str:
-        return self.repeats(command, 1)[0]
+        pid = self.pid()
+        wait_for(f"{self.name} to run", lambda: bool(self.tenant.status(self.name)["phase"] == "Running"))
+        heard = len(self.tenant.log(self.name).splitlines())
+        self.tenant.cluster.run("tee", f"/proc/{pid}/fd/0", stdin=command + "\n")
+        wait_for(f"the answer to {command}", lambda: len(self.tenant.log(self.name).splitlines()) > heard)
+        return self.tenant.log(self.name).splitlines()[heard]
 
     def does(self, *commands: str) -> "Holder":
         for command in commands:

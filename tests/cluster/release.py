@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ SIMULATOR = f"--dir={SIMULATOR_DIR}"
 TD_UNITS = 32
 VAR_UNITS = 8
 CAPACITY = {"rdma/mlx5-td": TD_UNITS, "rdma/mlx5-var": VAR_UNITS}
-VALUES = {
+VALUES: Object = {
+    "kube": {"enabled": True},
     "simulator": {"enabled": not REAL_DRIVER},
     "config": {"pools": [{"resourceName": "mlx5", "threadDomains": TD_UNITS, "vars": VAR_UNITS}]},
 }
@@ -51,7 +53,10 @@ class Release:
         self.await_capacity()
 
     def install_if_absent(self) -> None:
-        if len(self.pods()) != 1 or self.cluster.node_resources("allocatable") != self.capacity:
+        """Also after a test that has left other resources, or has turned kube.enabled the other way."""
+        has_kube = [any(each["name"] == "kube" for each in pod["spec"]["containers"]) for pod in self.pods()]
+        if (has_kube != [self.values.get("kube", {}).get("enabled", False)]
+                or self.cluster.node_resources("allocatable") != self.capacity):
             self.install()
 
     def await_rollout(self) -> None:
@@ -61,7 +66,8 @@ class Release:
 
     def await_capacity(self) -> None:
         def offered() -> dict[str, int]:
-            return {row["resource"]: row["units"] for row in self.status()["resources"] if row["registered"]}
+            rows = [row for row in self.status()["resources"] if row["registered"]]
+            return dict(sum((Counter({row["resource"]: row["units"]}) for row in rows), Counter()))
 
         try:
             wait_for("the kubelet to watch every resource", lambda: offered() == self.capacity)

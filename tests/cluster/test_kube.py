@@ -22,8 +22,6 @@ def reporting(cluster: Cluster) -> Iterator[None]:
     Release(cluster, values).install()
     yield
     Release(cluster).install()
-    cluster.run("kubectl", "patch", "node", "one-node", "--subresource=status", "-p",
-                json.dumps({"status": {"conditions": [{"type": "VerbshareProblem", "$patch": "delete"}]}}))
 
 
 def await_shown(cluster: Cluster, pattern: str, *what: str) -> None:

@@ -37,7 +37,7 @@ down:
   RDMAPortDown: 0000:3b:00.0: cause; fix
 
 default/kv-0 (a):
-  RDMADeviceReset: main on 0000:3b:00.0 since 2020-01-01T00:00:00Z: cause; fix
+  RDMADeviceReset: main since 2020-01-01T00:00:00Z: cause; fix
 """
 
 
@@ -154,7 +154,7 @@ def test_a_pod_that_has_gone_is_explained_by_its_events(fleet: Fleet) -> None:
 
 
 def test_the_state_of_verbshares_own_pods_needs_no_agent(fleet: Fleet) -> None:
-    for name in ("surge", "stalled", "beside-0.1.0", "crashing", "no-plugin", "hung", "twice", "moving"):
+    for name in ("surge", "stalled", "beside-0.1.0", "crashing", "no-plugin", "hung", "twice", "moving", "relapsed"):
         fleet.node(name)
     fleet.daemon("surge", agent())
     fleet.daemon("surge", None, new=True, ready=False)
@@ -171,15 +171,16 @@ def test_the_state_of_verbshares_own_pods_needs_no_agent(fleet: Fleet) -> None:
     fleet.daemon("twice", agent(), owner="verbshare-hgx")
     fleet.daemon("moving", agent())["metadata"]["deletionTimestamp"] = JUST_NOW
     fleet.daemon("moving", agent(), owner="verbshare-hgx")
+    fleet.daemon("relapsed", agent(), new=True, ready=False)["status"]["conditions"][0]["lastTransitionTime"] = JUST_NOW
     fleet.pod("of-a-csi-driver", "surge", {})["metadata"]["labels"] = {"app.kubernetes.io/component": "node"}
     report = fleet.json("status")
     assert by_name(report["nodes"]) == {
         "surge": ["Starting"], "stalled": ["RDMAPaused", "UpgradeStalled"], "beside-0.1.0": [],
         "crashing": ["RDMAAgentAway"], "no-plugin": ["PodNotReady"], "hung": ["NoAnswer"], "twice": ["TwoDaemonSets"],
-        "moving": []}
+        "moving": [], "relapsed": ["PodNotReady"]}
     assert report["nodes"][1]["findings"][1]["message"].endswith("agent exited with 1: 2 | 3 | line 3: no such key")
     assert by_name(report["pods"]) == {"default/greedy": ["RDMAOverUse"]}
-    assert report["resources"][0]["capacity"] == 8 * 32
+    assert report["resources"][0]["capacity"] == 9 * 32
 
 
 def test_a_lease_is_stuck_only_once_it_has_drained_for_a_while(fleet: Fleet) -> None:
