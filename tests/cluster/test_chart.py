@@ -1,5 +1,6 @@
 """The chart's node groups and topology, and a roll that stalls."""
 
+import json
 import os
 from collections.abc import Iterator
 
@@ -60,7 +61,8 @@ def test_the_simulator_takes_a_topology(cluster: Cluster) -> None:
     release.uninstall()
     try:
         release.install()
-        assert {(each["name"], each["linkType"]) for each in release.status()["devices"]} == {
+        devices = json.loads(release.ctl("devices", "--json"))["devices"]
+        assert {(each["name"], each["linkType"]) for each in devices} == {
             ("mlx5_0", "infiniband"), ("mlx5_bond_0", "ether")}
     finally:
         release.uninstall()
