@@ -53,7 +53,7 @@ Result<> Plugin::start() {
     if (auto started = service_.start(); !started) return started;
 
     // All that is slow or likely to fail has been done before the running plugin is asked to go.
-    if (!try_to_serve()) {
+    if (options_.take_over.stood_down || !try_to_serve()) {
         outcome_ = succession_.claim([this] { return try_to_serve(); },
                                      [this] { check_kubelet_took_units(); });
     }
@@ -90,6 +90,10 @@ Result<> Plugin::serve() {
 // Up to 1.34, a slow kubelet can withdraw a resource for the last plugin's end after this one has
 // registered it, and go on watching. Where it has no Healthy unit, registering again costs nothing.
 void Plugin::check_kubelet_took_units() {
+    const auto is_registered = [](const auto& entry) { return entry.second->registered(); };
+    while (!on_loop(loop_, [&] { return std::ranges::all_of(endpoints_, is_registered); })) {
+        std::this_thread::sleep_for(kNamingDelay);
+    }
     std::this_thread::sleep_for(kTroubleInterval);
     auto kubelet = connect_unix(options_.pod_resources_socket.c_str(), SOCK_STREAM | SOCK_NONBLOCK);
     if (!kubelet) return;

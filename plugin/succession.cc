@@ -12,6 +12,8 @@ namespace {
 constexpr std::chrono::milliseconds kLockPoll{50};
 // For the kubelet to see that the old plugin has gone, or it would drop the new one in its place.
 constexpr std::chrono::milliseconds kKubeletsHeadStart{5};
+// For the new plugin to take the lock, before the one that has stood down tries it again.
+constexpr std::chrono::seconds kSuccessorsHeadStart{1};
 
 }  // namespace
 
@@ -28,6 +30,7 @@ Result<> Succession::claim(std::function<bool()> try_to_serve, std::function<voi
     log::info(options_.stood_down ? "stood down" : "another plugin is running");
     return start_thread(
         [this, try_to_serve = std::move(try_to_serve), afterwards = std::move(afterwards)] {
+            if (options_.stood_down) std::this_thread::sleep_for(kSuccessorsHeadStart);
             do {
                 std::this_thread::sleep_for(ask());
             } while (!on_loop(loop_, try_to_serve));
