@@ -48,8 +48,8 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      maxSurge: 0
-      maxUnavailable: 10%
+      maxSurge: 10%
+      maxUnavailable: 0
   template:
     metadata:
       labels:
@@ -83,7 +83,9 @@ spec:
           imagePullPolicy: IfNotPresent
           command:
             - verbshare-agent
+            - --take-over
             - --config=/etc/verbshare/config.yaml
+            - --config-copy=/run/config-copy/config.yaml
             - --state-dir=/var/lib/verbshare
             - --sysfs=/host/sys
             - --device-dir=/host/dev/infiniband
@@ -111,6 +113,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: config, mountPath: /etc/verbshare, readOnly: true}
+            - {name: config-copy, mountPath: /run/config-copy}
             # At the host's path, because the kubelet is given paths in it.
             - {name: state, mountPath: /var/lib/verbshare}
             - {name: sys, mountPath: /host/sys, readOnly: true}
@@ -121,6 +124,7 @@ spec:
           imagePullPolicy: IfNotPresent
           command:
             - verbshare-plugin
+            - --take-over
             - --state-dir=/var/lib/verbshare
             - --device-plugin-dir=/var/lib/kubelet/device-plugins
             - --pod-resources-socket=/var/lib/kubelet/pod-resources/kubelet.sock
@@ -151,7 +155,8 @@ spec:
             timeoutSeconds: 10
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 5
+            periodSeconds: 2
+            failureThreshold: 8
             timeoutSeconds: 5
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
@@ -162,6 +167,9 @@ spec:
       volumes:
         - name: config
           configMap: {name: "verbshare"}
+        # An upgrade changes the ConfigMap under the old pods, whose agents must outlive a bad one.
+        - name: config-copy
+          emptyDir: {}
         - name: state
           hostPath: {path: /var/lib/verbshare, type: DirectoryOrCreate}
         - name: device-plugins

@@ -115,7 +115,7 @@ updateStrategy:
   type: RollingUpdate
   # Empty, it is {maxSurge: 10%}: a new pod takes over from the old one, with no gap. With
   # maxUnavailable, the old pod stops first.
-  rollingUpdate: {maxUnavailable: 10%}
+  rollingUpdate: {}
 minReadySeconds: 0
 podLabels: {}
 podAnnotations: {}

@@ -57,10 +57,10 @@ def test_only_an_agent_with_real_nics_is_privileged() -> None:
     assert privileged_containers(EVERYTHING) == []
 
 
-def test_the_agent_can_write_only_its_state() -> None:
+def test_the_agent_can_write_only_its_state_and_its_copy_of_the_config() -> None:
     agent = by_name(pod_template({})["spec"]["containers"])["agent"]
     assert agent["securityContext"]["readOnlyRootFilesystem"]
-    assert [mount["name"] for mount in agent["volumeMounts"] if not mount.get("readOnly")] == ["state"]
+    assert [mount["name"] for mount in agent["volumeMounts"] if not mount.get("readOnly")] == ["config-copy", "state"]
 
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])

@@ -52,6 +52,27 @@ def test_a_node_moves_to_a_group_and_back_under_a_running_pod(
 
 
 @LONG
+@pytest.mark.usefixtures("restored")
+def test_an_old_agent_that_restarts_under_a_bad_config_keeps_its_own(
+        cluster: Cluster, release: Release, tenant: Namespace) -> None:
+    [old], [pid] = release.pods(), cluster.pids("verbshare-agent")
+    bad = VALUES | {"config": {"pools": [{"resourceName": "twice"}, {"resourceName": "twice"}]}}
+    Release(cluster, bad).helm("upgrade", "verbshare", "charts/verbshare", "--values=-")
+    wait_for("the new agent to fail", lambda: len(pods := release.pods()) == 2 and agent_status(pods[0]).get("restartCount"))
+    # The kubelet refreshes a pod's volumes when the pod changes, and otherwise after a minute.
+    cluster.run("kubectl", "-n", "verbshare", "annotate", "pod", old["metadata"]["name"], "refresh=now")
+    wait_for("the old pod's file to change",
+             lambda: "twice" in cluster.run("cat", f"/proc/{pid}/root/etc/verbshare/config.yaml"))
+    cluster.run("kill", "-KILL", str(pid))
+    wait_for("the old agent to restart",
+             lambda: agent_status(release.pods()[-1])["restartCount"] > agent_status(old)["restartCount"])
+    release.await_capacity()
+    tenant.create("pod", container(HELLO, td=1))
+    tenant.await_success("pod")
+    assert release.pods()[-1]["metadata"]["name"] == old["metadata"]["name"]
+
+
+@LONG
 @pytest.mark.skipif(REAL_DRIVER, reason="it needs the simulator")
 def test_the_simulator_takes_a_topology(cluster: Cluster) -> None:
     topology = {"devices": [{"address": "0000:3b:00.0", "numaNode": 0}, {"linkType": "ether", "bond": "bond0"}]}

@@ -46,7 +46,9 @@ spec:
           {{- include "verbshare.image" . | nindent 10 }}
           command:
             - verbshare-agent
+            - --take-over
             - --config=/etc/verbshare/config.yaml
+            - --config-copy=/run/config-copy/config.yaml
             - --state-dir={{ $state }}
             {{- if not $simulated }}
             - --sysfs=/host/sys
@@ -82,6 +84,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: config, mountPath: /etc/verbshare, readOnly: true}
+            - {name: config-copy, mountPath: /run/config-copy}
             # At the host's path, because the kubelet is given paths in it.
             - {name: state, mountPath: {{ $state }}}
             {{- range $name, $path := $agentDirs }}
@@ -99,6 +102,7 @@ spec:
           {{- include "verbshare.image" . | nindent 10 }}
           command:
             - verbshare-plugin
+            - --take-over
             - --state-dir={{ $state }}
             - --device-plugin-dir=/var/lib/kubelet/device-plugins
             - --pod-resources-socket=/var/lib/kubelet/pod-resources/kubelet.sock
@@ -117,9 +121,11 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 30
             timeoutSeconds: 10
+          {{- /* A roll deletes an old pod that is not ready, so a restart of its agent must not make it so. */}}
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 5
+            periodSeconds: 2
+            failureThreshold: 8
             timeoutSeconds: 5
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
@@ -136,6 +142,9 @@ spec:
         {{- end }}
         - name: config
           configMap: {name: {{ print (include "verbshare.fullname" .) $group.suffix | quote }}}
+        # An upgrade changes the ConfigMap under the old pods, whose agents must outlive a bad one.
+        - name: config-copy
+          emptyDir: {}
         - name: state
           hostPath: {path: {{ $state }}, type: DirectoryOrCreate}
         {{- range $name, $path := $agentDirs }}
