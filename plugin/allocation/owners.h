@@ -15,7 +15,7 @@ struct PodName {
     std::string namespace_name;
     std::string name;
 
-    auto operator<=>(const PodName&) const = default;
+    auto operator<=>(const PodName&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 using PodNames = std::set<PodName>;
 
