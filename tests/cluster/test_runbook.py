@@ -271,12 +271,12 @@ def test_an_upgrade_has_a_bad_config(cluster: Cluster, operator: Operator, relea
     # The chart's schema cannot tell that two pools have one name.
     bad = Release(cluster, VALUES | {"config": {"pools": [POOL, POOL]}})
     with until_mended(lambda: bad.helm("upgrade", "verbshare", "charts/verbshare", "--values=-"), roll_back):
-        operator.sees("UpgradeStalled", "agent exited .*mlx5")
+        operator.sees("UpgradeStalled", "agent exited .*has the same name")
         tenant.create("meanwhile", container(HELLO, td=1))
         tenant.await_success("meanwhile")
         # As a reboot would. The runbook's first command must now do without an agent.
         operator.kubectl("-n", "verbshare", "delete", "pod", old["metadata"]["name"])
-        operator.sees("RDMAAgentAway", "agent exited .*mlx5")
+        operator.sees("RDMAAgentAway", "agent exited .*has the same name")
         operator.awaits("Warning +RDMAAgentAway", "describe", NODE)
     works_again(operator, tenant)
 
@@ -362,11 +362,11 @@ def test_the_kubelets_socket_is_missing(cluster: Cluster, operator: Operator, te
 @long
 @follows("PodNotReady")
 def test_the_plugin_cannot_start(operator: Operator, install: Install) -> None:
-    release, tenant = install(updateStrategy={"rollingUpdate": {"maxUnavailable": 1}})
-    release.helm("upgrade", "verbshare", "charts/verbshare", "--values=-", "--set=plugin.securityContext.runAsUser=1000")
+    _, tenant = install(updateStrategy={"rollingUpdate": {"maxUnavailable": 1}})
+    operator.kubectl("-n", "verbshare", "set", "image", "daemonset/verbshare", f"plugin={BUSYBOX}")
     stall(tenant)
-    operator.sees_why("PodNotReady", "plugin exited .*plugin failed", tenant)
-    release.helm("rollback", "verbshare")
+    operator.sees_why("PodNotReady", "plugin.*executable file not found", tenant)
+    operator.kubectl("-n", "verbshare", "rollout", "undo", "daemonset/verbshare")
     recovers(operator, tenant)
 
 
@@ -442,8 +442,10 @@ def test_a_pool_selects_amiss(operator: Operator, install: Install) -> None:
     stall(tenant)
     operator.sees_why("NotOffered", TD, tenant)
     assert "pool mlx5: ifNames is [eth1]" in operator.ctl("devices")
+    # Or it could reach the kubelet just as one plugin hands over to the next.
+    tenant.delete("pod")
     install({"selectors": {"linkTypes": ["infiniband"]}}, simulator=nics)
-    recovers(operator, tenant)
+    works_again(operator, tenant)
 
 
 @long
