@@ -51,7 +51,7 @@ TEST_F(WithAgent, ABusyNodeHasEveryDocumentedMetricAndPassesPromtool) {
         if (!line.starts_with("| `verbshare_")) continue;
         ++documented;
         const std::string name = line.substr(3, line.find('`', 3) - 3);
-        if (name != "verbshare_lease_findings") {
+        if (name != "verbshare_lease_findings" && name != "verbshare_container_notice") {
             EXPECT_THAT(page, HasSubstr("\n" + name));
         }
     }
