@@ -60,6 +60,7 @@ spec:
         kubectl.kubernetes.io/default-container: agent
     spec:
       serviceAccountName: "verbshare"
+      serviceAccount: "verbshare"
       automountServiceAccountToken: false
       enableServiceLinks: false
       affinity:
@@ -167,7 +168,7 @@ spec:
       volumes:
         - name: config
           configMap: {name: "verbshare"}
-        # An upgrade changes the ConfigMap under the old pods, whose agents must outlive a bad one.
+        # An upgrade changes the ConfigMap under the old pods, whose agents may have to start or serve again.
         - name: config-copy
           emptyDir: {}
         - name: state

@@ -206,7 +206,8 @@ def test_common_labels_are_on_every_object_and_pod_and_in_no_selector() -> None:
     ({"create": False, "name": "mine"}, "mine", False)], ids=str)
 def test_the_service_account(account: Object, used: str, made: bool) -> None:
     objects = render({"serviceAccount": account})
-    assert objects["DaemonSet/verbshare"]["spec"]["template"]["spec"]["serviceAccountName"] == used
+    pod = objects["DaemonSet/verbshare"]["spec"]["template"]["spec"]
+    assert (pod["serviceAccountName"], pod["serviceAccount"]) == (used, used)
     assert [key for key in objects if key.startswith("ServiceAccount")] == [f"ServiceAccount/{used}"] * made
 
 

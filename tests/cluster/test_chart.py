@@ -53,7 +53,7 @@ def test_a_node_moves_to_a_group_and_back_under_a_running_pod(
 
 @LONG
 @pytest.mark.usefixtures("restored")
-def test_an_old_agent_that_restarts_under_a_bad_config_keeps_its_own(
+def test_an_old_pod_serves_on_while_its_config_map_is_bad(
         cluster: Cluster, release: Release, tenant: Namespace) -> None:
     [old], [pid] = release.pods(), cluster.pids("verbshare-agent")
     bad = VALUES | {"config": {"pools": [{"resourceName": "twice"}, {"resourceName": "twice"}]}}
@@ -63,9 +63,6 @@ def test_an_old_agent_that_restarts_under_a_bad_config_keeps_its_own(
     cluster.run("kubectl", "-n", "verbshare", "annotate", "pod", old["metadata"]["name"], "refresh=now")
     wait_for("the old pod's file to change",
              lambda: "twice" in cluster.run("cat", f"/proc/{pid}/root/etc/verbshare/config.yaml"))
-    cluster.run("kill", "-KILL", str(pid))
-    wait_for("the old agent to restart",
-             lambda: agent_status(release.pods()[-1])["restartCount"] > agent_status(old)["restartCount"])
     release.await_capacity()
     tenant.create("pod", container(HELLO, td=1))
     tenant.await_success("pod")

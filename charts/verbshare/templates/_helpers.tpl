@@ -77,6 +77,8 @@ imagePullPolicy: {{ .pullPolicy }}
 {{- define "verbshare.podSettings" -}}
 {{- $root := index . 0 -}}
 serviceAccountName: {{ include "verbshare.serviceAccountName" $root | quote }}
+{{- /* The API server fills in this old name of the field, and a rollback to 0.1.0 would leave that behind. */}}
+serviceAccount: {{ include "verbshare.serviceAccountName" $root | quote }}
 automountServiceAccountToken: false
 enableServiceLinks: false
 {{- range $key, $value := set (pick $root.Values "imagePullSecrets" "nodeSelector" "tolerations") "affinity" (index . 1) }}

@@ -121,7 +121,7 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 30
             timeoutSeconds: 10
-          {{- /* A roll deletes an old pod that is not ready, so a restart of its agent must not make it so. */}}
+          {{- /* A roll deletes an old pod that is not ready, so a short stall must not make it so. */}}
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
@@ -142,7 +142,7 @@ spec:
         {{- end }}
         - name: config
           configMap: {name: {{ print (include "verbshare.fullname" .) $group.suffix | quote }}}
-        # An upgrade changes the ConfigMap under the old pods, whose agents must outlive a bad one.
+        # An upgrade changes the ConfigMap under the old pods, whose agents may have to start or serve again.
         - name: config-copy
           emptyDir: {}
         - name: state
