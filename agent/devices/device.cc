@@ -126,6 +126,12 @@ uint32_t Device::extra_shared_pages() const {
     return wanted - std::min<size_t>(wanted, capacity_.shared_pages);
 }
 
+bool Device::port_active() const {
+    if (!events_) return assignment_.port_active;
+    return std::ranges::any_of(
+        active_ports_, [this](uint32_t port) { return assignment_.info.leads_outside(port); });
+}
+
 bool Device::starting() const {
     return (phase_ == Phase::kOpening || phase_ == Phase::kFilling) && !open_error_ &&
            !worker_.hung();
@@ -200,7 +206,9 @@ void Device::opened(Result<Opened> result) {
         open_error_.reset();
         reserved_.reset();
         limits_ = result->limits;
-        if (assignment_.pool != nullptr && fault_.reason() != "stock_short")
+        // 0.1.0, whose faults have no problem, measured no margin and so may have offered too much.
+        const bool offered_too_much = fault_.reason() == "stock_short" && !fault_.has_problem();
+        if (assignment_.pool != nullptr && !offered_too_much)
             limits_->first_page = first_page_that_keeps(capacity_, *limits_, *assignment_.pool);
         active_ports_ = result->active_ports;
         events_watch_ = std::move(*watch);

@@ -59,7 +59,7 @@ public:
     const Capacity& capacity() const { return capacity_; }
     const std::optional<Error>& open_error() const { return open_error_; }
     // Whether any of its ports is.
-    bool port_active() const { return events_ ? !active_ports_.empty() : assignment_.port_active; }
+    bool port_active() const;
     // Grows whenever units or pages come free, or a lease is handed back.
     uint64_t releases() const { return releases_; }
     // The shared pages that it wants beyond its pool's plan, because it has so many containers.

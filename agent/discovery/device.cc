@@ -129,11 +129,11 @@ bool locate(const Path& function, Parents& parents, DeviceInfo& device) {
     return true;
 }
 
-std::set<uint32_t> active_ports(const Path& ibdev) {
+std::set<uint32_t> active_ports(const Path& ibdev, const DeviceInfo& device) {
     std::set<uint32_t> active;
     for (const std::string& port : entries(ibdev / "ports")) {
         const auto number = parse_number<uint32_t>(port);
-        if (number &&
+        if (number && device.leads_outside(*number) &&
             attribute(ibdev / "ports" / port / "state").find("ACTIVE") != std::string::npos)
             active.insert(*number);
     }
@@ -146,6 +146,9 @@ std::optional<DeviceInfo> read_device(const Path& ibdev, Parents& parents) {
     if (const Path function = real_path(ibdev / "device"); !function.empty()) {
         if (!locate(function, parents, device)) return std::nullopt;
         interfaces = interfaces_of(function);
+        device.has_representors = std::ranges::any_of(
+            entries(function / "net"),
+            [&](const std::string& name) { return is_representor(function / "net" / name); });
     } else if (link_name(ibdev / "device").empty()) {
         device.address = device.name;
     } else {
@@ -214,10 +217,10 @@ std::vector<DeviceInfo> scan_devices(const Path& sysfs, const std::vector<Device
 
 std::set<uint32_t> read_active_ports(const Path& sysfs, const DeviceInfo& device) {
     const Path devices = sysfs / "class/infiniband";
-    if (present(devices / device.name)) return active_ports(devices / device.name);
+    if (present(devices / device.name)) return active_ports(devices / device.name, device);
     // It may have been renamed since the scan, which makes no event. Its node stays the same.
     const std::string name = attribute(sysfs / "class/infiniband_verbs" / device.node / "ibdev");
-    return name.empty() ? std::set<uint32_t>() : active_ports(devices / name);
+    return name.empty() ? std::set<uint32_t>() : active_ports(devices / name, device);
 }
 
 bool exclusive_netns_mode(const Path& sysfs) {

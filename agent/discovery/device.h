@@ -36,8 +36,11 @@ struct DeviceInfo {
 
     std::string model;  // such as ConnectX-7; a VF or SF has its parent's
     uint32_t ports = 1;
+    // In switchdev mode each representor is a further port, which is active with no cable.
+    bool has_representors = false;
     std::optional<bool> nvswitch_bridge = false;  // nullopt until its card has answered
 
+    bool leads_outside(uint32_t port) const { return port == 1 || !has_representors; }
     bool operator==(const DeviceInfo&) const = default;
 };
 

@@ -274,6 +274,19 @@ TEST(FleetDevices, APoolKeepsItsUnitsWhenARestartFindsTheLowestPagesTaken) {
     EXPECT_EQ(node.offers(), before);
 }
 
+TEST(FleetDevices, APoolWhoseStockIsShortKeepsItsUnitsThroughRestarts) {
+    Node node({.nics = {"--vars", "0"},
+               .config = "pools: [{resourceName: p, threadDomains: 100, vars: 0}]"});
+    node.agent().stop();
+    const Node neighbour(node.environment(), "pools: [{resourceName: n, threadDomains: 50}]");
+    for (int start = 0; start < 2; ++start) {
+        node.start_agent();
+        const pb::Offer offer = node.inventory().resources(0).offers(0);
+        EXPECT_EQ(offer.units(), 100U);
+        EXPECT_EQ(offer.fault().reason(), "stock_short");
+    }
+}
+
 TEST(FleetDevices, TheNodesLabelsOutlastAResetAndARestartDuringIt) {
     Node node(Node::Off{});
     node.start_simulator({.topology = R"(devices:

@@ -239,6 +239,15 @@ TEST_F(SysfsTree, EveryPortCounts) {
     EXPECT_EQ(selected("ifNames: plane3"), Words{"mlx5_0"});
 }
 
+TEST_F(SysfsTree, ARepresentorsPortDoesNotHideADeadUplink) {
+    const Path function = pci("0000:3b:00.0");
+    const Path ibdev = rdma(function, "mlx5_0", "uverbs0");
+    root_.write(function / "net/eth9/phys_port_name", "pf0vf0\n");
+    root_.write(ibdev / "ports/1/state", "1: DOWN\n");
+    root_.write(ibdev / "ports/2/state", "4: ACTIVE\n");
+    EXPECT_TRUE(read_active_ports(root_.path(), scan().at(0)).empty());
+}
+
 TEST_F(SysfsTree, AModelThatIsNotKnownIsItsId) {
     const Path pf = pci("0000:3b:00.0");
     rdma(pf, "mlx5_0", "uverbs0");
