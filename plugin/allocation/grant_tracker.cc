@@ -356,13 +356,15 @@ void GrantTracker::find_pods_by_units(std::vector<Grant*>& unlisted) {
 }
 
 // Pods that ask for no units may have arrived with it. Then it has no name, and it counts until the
-// first of them goes.
+// first of them goes. Before 1.34 a pod that has finished is still listed, without its units.
 void GrantTracker::find_pod_by_arrival(Grant& grant, const PodNames& with_units) {
     PodNames& pods = grant.maybe_of;
     const auto has_units = [&](const PodName& pod) { return with_units.contains(pod); };
     if (const auto pod = std::ranges::find_if(pods, has_units); pod != pods.end()) {
         pods = PodNames{*pod};
-    } else if (pods.empty() || !std::ranges::includes(without_units_, pods)) {
+        grant.pod_had_units = true;
+    } else if (pods.empty() || grant.pod_had_units ||
+               !std::ranges::includes(without_units_, pods)) {
         // A kubelet that has just restarted lists no pod at all.
         if (!with_units.empty() || !without_units_.empty()) forget_arrival(grant);
         return;

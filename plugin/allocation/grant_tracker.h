@@ -86,6 +86,7 @@ private:
         std::optional<bool> in_use;
         std::optional<pb::Container> owner;  // with no container's name for an init container
         PodNames maybe_of;  // the pods of which one has it, while nothing else tells
+        bool pod_had_units = false;
         bool pod_saved = false;
 
         bool was_listed() const { return owner && !owner->name().empty(); }

@@ -348,6 +348,15 @@ TEST(InitContainers, UnitsOfAnotherKindTellWhichOfTwoPodsItIs) {
     EXPECT_EQ(node.counted(kVars), (Counts{{"job", 1}}));
 }
 
+TEST(InitContainers, AFinishedPodThatAnOlderKubeletStillListsHasNone) {
+    ModelNode node(1, 1);
+    node.admit("job", {{{{kVars, 1}}, true}, {{{kTds, 1}}}});
+    node.list();
+    node.pods["job"] = {};
+    node.list();
+    EXPECT_EQ(node.counted(kVars), Counts());
+}
+
 TEST(InitContainers, SharedUnitsTellThePodThoughItsArrivalWasMissed) {
     ModelNode node(1, 1);
     node.has_pod_resources = false;
