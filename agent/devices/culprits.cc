@@ -43,7 +43,25 @@ std::string blame_for_pages(const std::vector<Lease>& leases) {
     return "";
 }
 
+// The agent cannot count the PDs of the node's own processes, nor tell what a DEVX object is.
+std::string blame_for_objects(const LeaseReport& report) {
+    const std::string unless = ", unless a process of the node's has more (rdma resource show pd)";
+    if (const Lease* hoarder = pd_hoarder(report)) {
+        return "delete the pod of " + container_of(*hoarder) + ", which holds " +
+               describe_count(hoarder->audit.objects.pds) + unless;
+    }
+    const auto devx_objects = [](const Lease& lease) { return lease.audit.objects.devx_objects; };
+    const auto most = std::ranges::max_element(report.leases, {}, devx_objects);
+    if (most == report.leases.end() || devx_objects(*most) < ObjectCounts::kMany) return "";
+    return "look at " + container_of(*most) + ", which has made " +
+           describe_count(devx_objects(*most)) + " objects with DEVX" + unless;
+}
+
 }  // namespace
+
+std::string describe_count(uint32_t objects) {
+    return std::to_string(objects) + (objects == uverbs::kMaxListedHandles ? " or more" : "");
+}
 
 const Lease* pd_hoarder(const LeaseReport& report) {
     if (report.shortage != Shortage::kPds) return nullptr;
@@ -53,9 +71,8 @@ const Lease* pd_hoarder(const LeaseReport& report) {
 }
 
 Error with_culprits(const Error& error, const LeaseReport& report) {
-    if (const Lease* hoarder = pd_hoarder(report))
-        return error.with_fix("delete the pod of ", container_of(*hoarder), ", which has the most");
-    const std::string fix = report.shortage ? "" : blame_for_pages(report.leases);
+    const std::string fix =
+        report.shortage ? blame_for_objects(report) : blame_for_pages(report.leases);
     if (!fix.empty()) return error.with_fix(fix);
     if (!error.fix().empty()) return error;
     return error.with_fix("stop the process that opened the NIC itself (rdma resource show ctx)",

@@ -4,7 +4,10 @@
 
 namespace verbshare {
 
-// The lease that is to blame for the device's lack of PDs, or null.
+// One of an audit's counts, for people.
+std::string describe_count(uint32_t objects);
+
+// The lease with the most PDs, if that is many and the device has run out. Otherwise null.
 const Lease* pd_hoarder(const LeaseReport& report);
 
 // A shortage, with a fix that names the containers that caused it. If none did, the error keeps the

@@ -21,8 +21,9 @@ struct ObjectCounts {
     uint32_t pds = 0;
     uint32_t devx_objects = 0;
 
-    // Programs make one or two, so this many may be a leak.
-    bool has_many_pds() const { return pds >= 64; }
+    // Programs make one or two PDs, so this many may be a leak.
+    static constexpr uint32_t kMany = 64;
+    bool has_many_pds() const { return pds >= kMany; }
 };
 
 struct Audit {

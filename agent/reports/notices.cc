@@ -48,10 +48,8 @@ void add_device_notices(pb::Status& status, const Account& account) {
                           !notice->container().name().empty());
     }
     if (const Lease* hoarder = pd_hoarder(device.report())) {
-        const uint32_t pds = hoarder->audit.objects.pds;
         add("pds_exhausted", *hoarder,
-            fail(ENOSPC, "the container holds ", pds,
-                 pds == uverbs::kMaxListedHandles ? " or more" : "",
+            fail(ENOSPC, "the container holds ", describe_count(hoarder->audit.objects.pds),
                  " protection domains (PDs) and ", address, " has none left, so no other can start")
                 .with_fix("restart it, and have it free the PDs that it makes"),
             account.fault.since_unix_seconds());

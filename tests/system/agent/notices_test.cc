@@ -88,10 +88,11 @@ TEST_F(Notices, AResetWhileTheAgentIsAwayIsToldToo) {
 
 TEST_F(Notices, WhoeverLeaksEveryPdIsNamedAndTheUnitsAreUnhealthy) {
     std::optional<ScriptedHolder> leaky(std::in_place, pod("leaky", {tds(0, 1)}));
-    leaky->does({"open", "leak-pds"});
-    ASSERT_TRUE(fault_becomes("no_pds"));
+    leaky->does({"open"});
+    // The agent's own try may hold the last PD for a moment.
+    ASSERT_TRUE(eventually([&] { return leaky->does({"leak-pds"}), fault() == "no_pds"; }));
     EXPECT_EQ(node.inventory().resources(0).offers(0).unhealthy_size(), 8);
-    EXPECT_TRUE(fault_comes_to_say("delete the pod of shop/leaky/main"));
+    EXPECT_TRUE(fault_comes_to_say("delete the pod of shop/leaky/main, which holds 2"));
     EXPECT_TRUE(come_to_be({"leaky pds_exhausted"}));
 
     const Environment neighbour = node.container({node.allocate(tds(1, 1))});
