@@ -73,7 +73,7 @@ void add_problems(Troubles& troubles, const pb::Status& status) {
     for (const pb::PoolStatus& pool : status.pools()) {
         for (const pb::Problem& warning : pool.warnings()) {
             add(troubles, "RDMAPoolWarning", pool.name() + "/" + warning.cause(),
-                "pool " + pool.name() + ": " + sentence_of(warning))
+                sentence_of(warning))
                 .in_condition = false;
         }
     }

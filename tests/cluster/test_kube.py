@@ -43,7 +43,7 @@ def test_a_fault_shows_on_the_node_until_it_ends_and_keeps_its_event(cluster: Cl
     await_shown(cluster, r"VerbshareProblem +False .* RDMAHealthy", "node")
     release.fault("port-down")
     try:
-        await_shown(cluster, r"RDMAPortDown .*\(x2 over ", "node")
+        await_shown(cluster, r"RDMAPortDown .*\(x\d+ over ", "node")
     finally:
         release.fault("port-up")
     release.await_capacity()

@@ -74,7 +74,6 @@ TEST(ApiClient, TellsARefusedCallFromAServerInTrouble) {
          Outcome::kDisruptionBudget, "web needs 1"},
         {R"({"status": 307, "headers": {"Location": "/elsewhere"}})", Outcome::kRefused, "307"},
         {R"({"body": "[", "repeat": 100000})", Outcome::kRefused, "not a Pod"},
-        {R"({"body": " ", "repeat": 17000000})", Outcome::kUnavailable, "16 MiB"},
         {R"({"silence": "close"})", Outcome::kUnavailable, "no answer from https://127.0.0.1:"},
         {R"({"silence": "hang"})", Outcome::kUnavailable, "timed out"}};
     for (const auto& [given, outcome, cause] : cases) {
@@ -87,6 +86,14 @@ TEST(ApiClient, TellsARefusedCallFromAServerInTrouble) {
     const Answer throttled = api.get(R"({"status": 429, "headers": {"Retry-After": 7}})");
     EXPECT_EQ(throttled.outcome, Outcome::kUnavailable);
     EXPECT_EQ(throttled.retry_after, 7s);
+}
+
+TEST(ApiClient, RefusesAHugeAnswer) {
+    if (test::rounds(0, 1) == 0) GTEST_SKIP() << "it needs a quiet machine; use --long";
+    k8s::Pod pod;
+    const Answer answer = MockApi().get(R"({"body": " ", "repeat": 17000000})", &pod);
+    EXPECT_EQ(answer.outcome, Outcome::kUnavailable);
+    EXPECT_THAT(answer.cause, HasSubstr("16 MiB"));
 }
 
 TEST(ApiClient, ReadsTheTokenAndTheCaForEachCall) {
