@@ -122,7 +122,9 @@ TEST_F(SysfsTree, EachKindOfFunctionIsDescribed) {
                                       "mlx5_core",
                                       {},
                                       {},
-                                      "ConnectX-7"}));
+                                      "ConnectX-7",
+                                      1,
+                                      true}));
     EXPECT_EQ(devices[1], (DeviceInfo{"0000:3b:00.0-sf88",
                                       "mlx5_2",
                                       "uverbs2",
