@@ -5,8 +5,9 @@ import random
 import time
 from collections import Counter
 
-from cluster import Cluster, Object, wait_for
+from cluster import Cluster, wait_for
 from release import CAPACITY, Release
+from upgrades import end_of
 from workloads import HELLO, HOLD, Namespace, container
 
 
@@ -31,44 +32,12 @@ def test_traffic_goes_on_through_a_kubelet_restart(cluster: Cluster, release: Re
     tenant.await_success("later")
 
 
-def test_traffic_goes_on_through_an_upgrade(cluster: Cluster, release: Release, tenant: Namespace) -> None:
-    tenant.create("pod", container(HOLD, td=2, var=1))
-    tenant.await_start("pod")
-    books = release.books()
-    daemons = cluster.pids("verbshare-agent") + cluster.pids("verbshare-plugin")
-    image = release.pods()[0]["spec"]["containers"][0]["image"]
-    cluster.run("ctr", "images", "tag", "--force", image, "localhost/verbshare:next")
-    version = cluster.get("/api/v1/nodes")["metadata"]["resourceVersion"]
-    release.install("--set=image.tag=next")
-    for capacity in cluster.capacities_since(version):
-        assert {resource: int(capacity[resource]) for resource in CAPACITY} == CAPACITY
-    assert set(daemons).isdisjoint(cluster.pids("verbshare-agent") + cluster.pids("verbshare-plugin"))
-    assert_undisturbed(release, tenant, "pod")
-    wait_for("the new agent to reserve no page twice", lambda: release.books() == books, 30)
-    tenant.create("later", container(HELLO, td=1, var=1))
-    tenant.await_success("later")
-
-
 def kill(cluster: Cluster, victims: list[str]) -> None:
     """Returns once each has a successor."""
     old = {pid for victim in victims for pid in cluster.pids(victim)}
     cluster.run("kill", "-KILL", *map(str, old))
     for victim in victims:
         wait_for(f"a new {victim}", lambda: set(cluster.pids(victim)) - old)
-
-
-def end_of(status: Object) -> str:
-    """Tells a pod whose program failed from one that the kubelet ended, which no plugin can prevent."""
-    ended = [each["state"].get("terminated", {}) for each in status.get("containerStatuses", [])]
-    code = ended[0].get("exitCode") if ended else None
-    if code == 0:
-        return "succeeded"
-    # With no plugin registered, it refuses a pod, and signals one that a former kubelet had just started.
-    if code in (None, 137, 143):
-        return "refused by the kubelet"
-    if code == 128 and "cancel" in ended[0].get("message", ""):
-        return "start cut off by the kubelet's death"
-    return "failed"
 
 
 def test_no_message_is_lost_to_kills_under_churn(cluster: Cluster, release: Release, tenant: Namespace) -> None:
