@@ -7,7 +7,7 @@ from collections import Counter
 
 from cluster import Cluster, wait_for
 from release import CAPACITY, Release
-from upgrades import end_of
+from rolling import end_of
 from workloads import HELLO, HOLD, Namespace, container
 
 

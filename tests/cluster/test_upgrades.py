@@ -9,8 +9,8 @@ import pytest
 
 from cluster import Cluster, run, wait_for
 from release import CAPACITY, PODS, Release
+from rolling import OverUser, end_of, gaps, pods_starting, upgrade
 from test_restarts import assert_undisturbed
-from upgrades import OverUser, end_of, gaps, pods_starting, upgrade
 from workloads import HELLO, HOLD, Namespace, container
 
 
