@@ -70,7 +70,8 @@ def test_pods_run_through_an_upgrade_from_the_real_release_and_a_rollback(
         for running in tenant.statuses():
             assert_undisturbed(release, tenant, running)
 
-    release.helm("upgrade", "verbshare", f"{source}/charts/verbshare", "--values=-", "--set=image.tag=release")
+    earlier = Release(cluster, {key: release.values[key] for key in ("simulator", "config")})
+    earlier.helm("upgrade", "verbshare", f"{source}/charts/verbshare", "--values=-", "--set=image.tag=release")
     add_a_pod_and_check_all("before")
     release.install()
     add_a_pod_and_check_all("after")
