@@ -214,6 +214,8 @@ def test_a_nic_is_reset_under_a_pod(operator: Operator, release: Release, tenant
     with fault(release, "unbind", "bind"):
         operator.sees_fault("RDMAAbsent", "bind it")
     operator.sees_notice("RDMADeviceReset", "dead context", tenant)
+    # As on a cluster too large to ask each agent.
+    operator.sees("RDMADeviceReset", "Event at .*dead context", "status", "--ask=0", "-n", tenant.name)
     assert tenant.status("pod")["phase"] == "Running"
     tenant.delete("pod")
     works_again(operator, tenant)
