@@ -320,7 +320,8 @@ def test_the_firmware_hangs(operator: Operator, release: Release, tenant: Namesp
 def test_a_pod_leaks_every_pd(operator: Operator, release: Release, tenant: Namespace) -> None:
     holder = Holder(tenant, "pod").does("open")
     release.await_lease(tenant.name, "pod")
-    holder.does("leak-pds")
+    # The agent's own probe may have the last PD just as a leak ends.
+    wait_for("the NIC to run out", lambda: holder.does("leak-pds") and "fault" in release.status()["devices"][0])
     tenant.create("neighbour", container(HELLO, td=1))
     operator.sees_fault("RDMANoPds", f"{tenant.name}/pod")
     operator.sees_notice("RDMAPDsExhausted", "protection domains", tenant)

@@ -13,6 +13,7 @@ TD = "rdma/mlx5-td"
 LONG_AGO = "2020-01-01T00:00:00Z"
 # So that no test depends on how long it takes.
 JUST_NOW = "2999-01-01T00:00:00Z"
+STATE = {"name": "state", "hostPath": {}}
 RUNNING: Object = {"state": {"running": {}}, "ready": True}
 
 
@@ -77,7 +78,7 @@ class Fleet:
                ready: bool = True, **containers: Object) -> Object:
         containers = {"agent": RUNNING, "plugin": RUNNING} | containers
         name = f"{owner}-{node}" + ("-new" if new else "")
-        pod = self.pod(name, node, {"command": ["verbshare-agent"]}, namespace="verbshare", status={
+        pod = self.pod(name, node, {"command": ["verbshare-agent"]}, namespace="verbshare", volumes=[STATE], status={
             "conditions": [{"type": "Ready", "status": str(ready)}],
             "containerStatuses": [{"name": each} | state for each, state in containers.items()]})
         pod["metadata"] |= {"labels": {"app.kubernetes.io/component": "node"}, "ownerReferences": [{"name": owner}],

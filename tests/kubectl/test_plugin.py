@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet import LONG_AGO, JUST_NOW, RUNNING, TD, Fleet, Object, agent, asks, by_name, crashing, notice, reasons
+from fleet import LONG_AGO, JUST_NOW, RUNNING, STATE, TD, Fleet, Object, agent, asks, by_name, crashing, notice, reasons
 
 SEED = int(os.environ.get("VERBSHARE_TEST_SEED", 1))
 
@@ -112,7 +112,7 @@ def test_why_says_what_each_node_lacks(fleet: Fleet) -> None:
         fleet.node(name, labels=ours, taints=[taint])
     fleet.cluster["daemonsets"] = [{"metadata": {"namespace": "verbshare", "name": "verbshare-hgx"}, "spec": {"template": {
         "metadata": {"labels": {"app.kubernetes.io/component": "node"}},
-        "spec": {"containers": [{"command": ["verbshare-agent"]}], "nodeSelector": {"board": "hgx"}}}}}]
+        "spec": {"containers": [{"command": ["verbshare-agent"]}], "volumes": [STATE], "nodeSelector": {"board": "hgx"}}}}}]
     fleet.pod("new", "", asks(4), nodeSelector={"zone": "x"}, tolerations=[
         {"key": "team", "value": "a"}, {"key": "gpu", "operator": "Exists", "effect": "NoSchedule"},
     ], affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
@@ -181,6 +181,37 @@ def test_the_state_of_verbshares_own_pods_needs_no_agent(fleet: Fleet) -> None:
     assert report["nodes"][1]["findings"][1]["message"].endswith("agent exited with 1: 2 | 3 | line 3: no such key")
     assert by_name(report["pods"]) == {"default/greedy": ["RDMAOverUse"]}
     assert report["resources"][0]["capacity"] == 9 * 32
+
+
+def test_a_tenant_cannot_speak_for_an_agent(fleet: Fleet) -> None:
+    fleet.node("a")
+    fleet.daemon("a", None)
+    forged = fleet.daemon("a", agent(notices=[notice("over_use", "victim")]), new=True, owner="tenant")
+    forged["spec"]["volumes"] = [{"name": "state", "emptyDir": {}}]
+    fleet.pod("victim", "a", asks(1), namespace="other")
+    fleet.event("victim", "RDMAOverUse")
+    assert fleet.json("status")["pods"] == [] and fleet.asked() == ["verbshare-a"]
+
+
+def test_one_agents_strange_answer_harms_no_other_node(fleet: Fleet) -> None:
+    chance = random.Random(SEED)
+
+    def spoiled(value: object) -> object:
+        if isinstance(value, dict) and value and chance.random() < 0.85:
+            key = chance.choice(sorted(value))
+            return value | {key: spoiled(value[key])}
+        if isinstance(value, list) and value and chance.random() < 0.85:
+            return [spoiled(value[0])]
+        return chance.choice([None, 1e999, "text", [[]], {"x": 1}, [{"x": []}]])
+
+    whole = agent("port_down", notices=[notice("over_use", "pod")], problems=["a"], pools=[{"warnings": ["b"]}],
+                  leases=[notice("", "pod") | {"state": "draining"}])
+    for number, answer in enumerate([whole, agent(devices=[{"fault": {"x": 1}}]), "[" * 10_000,
+                                     *(spoiled(whole) for _ in range(30))]):
+        fleet.node(f"node-{number}")
+        fleet.daemon(f"node-{number}", answer)  # type: ignore[arg-type]
+    text = fleet.text("status")
+    assert "RDMAPortDown" in text and "NoAnswer: the answer is not verbsharectl's status" in text
 
 
 def test_a_lease_is_stuck_only_once_it_has_drained_for_a_while(fleet: Fleet) -> None:
