@@ -100,7 +100,7 @@ Error serve(const Options& options, Config config) {
     if (!node_changes) return node_changes.error();
 
     // What can fail comes before this, where a running agent is none the worse for it.
-    auto inherited = take_over(state, options.take_over);
+    auto inherited = take_over(state, options.take_over, options.sysfs, options.device_dir);
     if (!inherited) return inherited.error();
     if (auto handled = (*loop)->stop_on_signals(); !handled) return handled.error();
     PodFiles pod_files(state, install_prefix());

@@ -129,6 +129,8 @@ void Plugin::stand_down_when_quiet(double calls_before, Clock::time_point deadli
     }
     log::info("standing down");
     service_.note_new_grants();
+    // Or the new plugin would have to, while the kubelet waits.
+    writer_.discard_drafts();
     endpoints_.clear();
     stand_down(options_.take_over);
 }

@@ -24,6 +24,8 @@ public:
     void inherit(std::vector<std::shared_ptr<ReceivedBook>> books) {
         inherited_ = std::move(books);
     }
+    // Those that no device has been given yet.
+    const std::vector<std::shared_ptr<ReceivedBook>>& inherited() const { return inherited_; }
     // Carries on from an earlier agent's inventory, which may be empty.
     Result<> start(const pb::Inventory& last);
     // Finds the leases that outlived that agent, of the grants loaded since the last call.

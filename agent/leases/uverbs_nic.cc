@@ -90,14 +90,18 @@ Context::Witness UverbsNic::discard(ContextPtr context) {
     return [closed] { return closed->load(); };
 }
 
-Result<ContextPtr> UverbsNic::create_context_at(const Path& node) {
+Result<Fd> open_device_node(const Path& node) {
     auto fd = open_file(node.c_str(), O_RDWR);
-    if (!fd) {
-        const bool refused = fd.code() == EACCES || fd.code() == EPERM;
-        return fd.error().with_fix(
-            refused ? "run the agent as root, in a privileged container if in one"
-                    : "check that ib_uverbs is loaded and that --device-dir is right");
-    }
+    if (fd) return fd;
+    const bool refused = fd.code() == EACCES || fd.code() == EPERM;
+    return fd.error().with_fix(
+        refused ? "run the agent as root, in a privileged container if in one"
+                : "check that ib_uverbs is loaded and that --device-dir is right");
+}
+
+Result<ContextPtr> UverbsNic::create_context_at(const Path& node) {
+    auto fd = open_device_node(node);
+    if (!fd) return fd.error();
     auto made = uverbs::create_devx_context(fd->get());
     ++*progress_;
     if (made.code() == EINVAL || made.code() == EOPNOTSUPP || made.code() == EPROTONOSUPPORT ||
@@ -115,6 +119,8 @@ ContextPtr UverbsNic::wrap(Fd context) {
 
 Result<UverbsNic::Survey> UverbsNic::survey(uint64_t bar_bytes, const Path& parent_node,
                                             ContextPtr stocks) {
+    // Every lease needs the node, though the stock may not.
+    if (auto node = stocks ? open_device_node(node_) : Fd(); !node) return node.error();
     auto context = stocks ? std::move(stocks) : create_context();
     if (!context) return context.error();
     const int fd = (*context)->fd();

@@ -8,6 +8,8 @@
 
 namespace verbshare {
 
+Result<Fd> open_device_node(const Path& node);
+
 // A device as the kernel's driver presents it.
 class UverbsNic : public Nic {
 public:

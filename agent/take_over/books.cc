@@ -87,6 +87,7 @@ bool had_record_put_back(const GrantPtr& grant) {
 
 void LeaseBook::describe(pb::Book& book, std::vector<int>& fds) const {
     book.set_address(address());
+    book.set_node(label_.node);
     if (stock_) describe_stock(*stock_, *book.mutable_stock(), fds);
     pb::Book::Reservation& reserved = *book.mutable_reservation();
     reserved.set_td_units(reservation_.td_units);

@@ -8,6 +8,7 @@
 #include <future>
 
 #include "agent/agent.h"
+#include "agent/take_over/books.h"
 #include "base/host/log.h"
 
 namespace verbshare {
@@ -93,6 +94,11 @@ void hand_over_before_exit(Agent& agent) {
     if (waiting.empty()) return;
     std::vector<BookToSend> books;
     copy_books(agent.devices, kTakeOverTimeout, books);
+    for (const auto& unread : agent.devices.inherited()) {
+        BookToSend& book = books.emplace_back();
+        *book.answer.mutable_book() = unread->book;
+        std::ranges::transform(unread->fds, std::back_inserter(book.fds), &Fd::get);
+    }
     for (const int successor : waiting) {
         if (send_books(agent, successor, books)) return;
     }

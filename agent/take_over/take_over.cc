@@ -5,26 +5,42 @@
 #include <csignal>
 #include <thread>
 
+#include "agent/leases/uverbs_nic.h"
+#include "base/host/file_id.h"
 #include "base/host/log.h"
 #include "proto/control_channel.h"
 
 namespace verbshare {
 namespace {
 
-// A container's first process ignores a signal that has no handler, and one that has stood down
-// has these two blocked.
-void exit_on_signals() {
+void mask_signals(int how) {
     sigset_t signals;
     sigemptyset(&signals);
-    for (const int number : {SIGTERM, SIGINT}) {
-        signal(number, [](int) { _exit(0); });
-        sigaddset(&signals, number);
-    }
-    pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    pthread_sigmask(how, &signals, nullptr);
+}
+
+// A container's first process ignores a signal that has no handler.
+void exit_on_signals() {
+    signal(SIGTERM, [](int) { _exit(0); });
+    signal(SIGINT, [](int) { _exit(0); });
+    mask_signals(SIG_UNBLOCK);
+}
+
+// ENODEV if this agent would have the stock and could make no lease.
+Result<> check_reach(const pb::Book& book, const Path& sysfs, const Path& device_dir) {
+    if (!book.has_stock()) return {};
+    auto node = open_device_node(device_dir / book.node());
+    if (node && is_missing(sysfs / "class/infiniband_verbs" / book.node()))
+        node = fail(ENOENT, "it is not in ", sysfs).with_fix("check that --sysfs is right");
+    if (node) return {};
+    return node.error().within("cannot take over ", book.address()).with_code(ENODEV);
 }
 
 // Calls `must_wait` if the running agent is to go on until it is stopped.
 Result<Inheritance> ask_running_agent(const StateDir& state, const TakeOverOptions& options,
+                                      const std::function<Result<>(const pb::Book&)>& check,
                                       const std::function<void(const char* why)>& must_wait) {
     auto agent = ControlClient::connect(state);
     if (!agent) return agent.error();
@@ -39,20 +55,24 @@ Result<Inheritance> ask_running_agent(const StateDir& state, const TakeOverOptio
     Result<> sent = consent ? send_with_fds(agent->fd(), options.claim()) : consent.error();
 
     std::vector<std::shared_ptr<ReceivedBook>> books;
-    while (sent) {
+    for (bool is_last_chance = false; sent;) {
         pb::Answer answer;
         auto fds = receive_with_fds(agent->fd(), answer);
         if (!fds) return fds.error();
         if (answer.has_busy()) return fail(EBUSY, answer.busy());
         if (answer.has_wait()) {
             must_wait("it is the newer one");
+            is_last_chance = true;
             wait_for_peer(agent->fd());
         } else if (answer.has_book()) {
+            if (auto fit = is_last_chance ? Result<>() : check(answer.book()); !fit)
+                return fit.error();
             books.push_back(std::make_shared<ReceivedBook>(
                 ReceivedBook{std::move(*answer.mutable_book()), std::move(*fds)}));
         } else if (answer.has_all_sent()) {
+            // To end or give up from here on could lose books that it has just let go of.
+            mask_signals(SIG_BLOCK);
             sent = send_with_fds(agent->fd(), pb::Claim());
-            // To give up now could lose books that it has just let go of.
             wait_for_peer(agent->fd());
         } else if (answer.has_lock() && fds->size() == 1) {
             auto lock = StateLock::take(state, std::move(fds->front()));
@@ -66,7 +86,9 @@ Result<Inheritance> ask_running_agent(const StateDir& state, const TakeOverOptio
 
 }  // namespace
 
-Result<Inheritance> take_over(const StateDir& state, const TakeOverOptions& options) {
+Result<Inheritance> take_over(const StateDir& state, const TakeOverOptions& options,
+                              const Path& sysfs, const Path& device_dir) {
+    const auto check = [&](const pb::Book& book) { return check_reach(book, sysfs, device_dir); };
     Fd announcement;
     const auto announce = [&] {
         if (announcement || options.generation == 0) return;
@@ -87,13 +109,15 @@ Result<Inheritance> take_over(const StateDir& state, const TakeOverOptions& opti
     for (std::string last_failure;;) {
         auto lock = StateLock::take(state);
         if (!lock && (lock.code() != EBUSY || !options.enabled())) return lock.error();
-        auto taken =
-            lock ? Inheritance{std::move(*lock)} : ask_running_agent(state, options, must_wait);
+        auto taken = lock ? Inheritance{std::move(*lock)}
+                          : ask_running_agent(state, options, check, must_wait);
         if (taken) {
             announce();
             taken->announcement = std::move(announcement);
             return taken;
         }
+        if (taken.code() == ENODEV) return taken;
+        mask_signals(SIG_UNBLOCK);
         // Then it is starting or ending. Any other attempt has held up its loop.
         const bool away = taken.code() == ECONNREFUSED || taken.code() == ECONNRESET;
         const std::string_view failure = taken.error().message.view();

@@ -15,7 +15,8 @@ struct Inheritance {
 
 // Takes the state directory. If another agent has it, that is an error without --take-over.
 // With it, this returns once that agent has handed over or ended, and SIGTERM meanwhile ends the
-// process.
-Result<Inheritance> take_over(const StateDir& state, const TakeOverOptions& options);
+// process. It fails, and leaves that agent serving, if it cannot reach a device that has a stock.
+Result<Inheritance> take_over(const StateDir& state, const TakeOverOptions& options,
+                              const Path& sysfs, const Path& device_dir);
 
 }  // namespace verbshare

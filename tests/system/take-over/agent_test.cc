@@ -1,5 +1,7 @@
 // One agent takes over from another.
 
+#include <sys/stat.h>
+
 #include <random>
 
 #include "proto/take_over.h"
@@ -156,10 +158,42 @@ TEST_F(AgentTakeOver, OneThatCannotStartLeavesTheOldOneServing) {
     const Outcome unasked = run(agent_command(), environment());
     EXPECT_EQ(unasked.status, 1);
     EXPECT_THAT(unasked.output, HasSubstr("pass --take-over"));
+    for (const std::string option : {"--device-dir", "--sysfs"}) {
+        Process& blind = next_agent(2, {option, scratch().path()});
+        EXPECT_EQ(blind.wait(), 1);
+        EXPECT_THAT(blind.output(), HasSubstr(option + " is right"));
+    }
     set_config("pools: [{resourceName: mlx5, threadDomain: 8}]");
     EXPECT_EQ(next_agent(2).wait(), 1);
     EXPECT_EQ(serving_agent(), agent().pid());
     EXPECT_TRUE(moves_data(units(pb::UNIT_KIND_TD, 0, 2)));
+}
+
+TEST_F(AgentTakeOver, OneThatIsLeftADeviceThatItCannotOpenSaysSo) {
+    boot_agent();
+    Process& blind = next_agent(0, {"--device-dir", scratch().path()});
+    ASSERT_TRUE(blind.says("waiting for the running agent"));
+    agent().stop(SIGTERM);
+    ASSERT_TRUE(blind.says("agent ready"));
+    EXPECT_EQ(device(kFirstNic).fault().reason(), "unusable");
+}
+
+TEST_F(AgentTakeOver, OneThatIsStoppedBeforeItHasFoundItsDevicesHandsThemBack) {
+    boot_agent();
+    new_container(2, 1);
+    const std::set<std::string> before = leases();
+    // Its scan waits for ever at this file.
+    const Path slow_sysfs = scratch() / "sys";
+    const Path pipe = slow_sysfs / "module/ib_core/parameters/netns_mode";
+    create_directories(pipe.parent_path());
+    create_directory_symlink(sim().sysfs() / "class", slow_sysfs / "class");
+    ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+    Process& slow = next_agent(2, {"--sysfs", slow_sysfs});
+    ASSERT_TRUE(agent().says("waiting for the running agent"));
+    EXPECT_FALSE(status().ready());
+    EXPECT_EQ(slow.stop(SIGTERM), 0);
+    ASSERT_TRUE(says_times(agent(), "agent ready", 2));
+    EXPECT_EQ(leases(), before);
 }
 
 TEST_F(AgentTakeOver, OneThatDiesAtAnyStepLeavesTheOldOneServing) {

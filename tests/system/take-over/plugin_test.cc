@@ -140,6 +140,8 @@ TEST_F(PodTakeOver, AResourceThatTheKubeletWithdrewTooLateIsRegisteredAgain) {
                             .BuildAndStart();
     upgrade_agent(2);
     next_plugin(2);
+    ASSERT_TRUE(plugin->says("stood down"));
+    plugin->stop();
     must(kubelet.await(kTd, [](const Advertised& now) { return now.registrations == 3; }));
     run_a_pod("pod");
     EXPECT_EQ(kubelet.advertised(kVar).registrations, 2);
