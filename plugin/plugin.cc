@@ -5,6 +5,7 @@
 #include "base/unix_socket.h"
 #include "plugin/kubelet/client.h"
 #include "proto/kubelet/pod_resources.grpc.pb.h"
+#include "proto/problem.h"
 
 namespace verbshare::plugin {
 namespace {
@@ -214,6 +215,7 @@ Clock::duration Plugin::report_to_agent() {
         for (const auto& [resource, endpoint] : endpoints_) {
             if (endpoint->registered()) plugin.add_registered(resource);
         }
+        if (!disk_) *plugin.mutable_broken() = problem_of(disk_.error());
         *uses.mutable_use() = tracker_.uses();
     });
     agent_.tell(registered);
@@ -317,6 +319,7 @@ std::string Plugin::why_broken() const {
 
 void Plugin::publish() {
     const bool changed = std::exchange(broken_, why_broken()) != why_broken();
+    if (changed) reporter_.wake();
     if (changed && broken_.empty()) log::info("units are no longer all Unhealthy");
     if (changed && !broken_.empty()) log::error("every unit is Unhealthy", {{"reason", broken_}});
     pb::Inventory published = inventory_.value_or(pb::Inventory());

@@ -74,6 +74,8 @@ pb::Reply ControlCalls::status() const {
     if (const auto plugin = plugin_.lock()) {
         status.set_plugin_connected(true);
         *status.mutable_registered() = plugin->registered();
+        if (plugin->has_broken() && !the_.reconciler.broken())
+            *status.add_problems() = plugin->broken();
     }
     for (const auto& problem : {the_.devices.driver_problem(), the_.reconciler.broken(),
                                 the_.pod_files.problem(), set_aside_problem(the_.state)}) {

@@ -64,6 +64,22 @@ TEST_F(WithAgent, ABusyNodeHasEveryDocumentedMetricAndPassesPromtool) {
     EXPECT_EQ(checked.status, 0) << checked.output;
 }
 
+TEST_F(WithAgent, TheStatusSaysThatThePluginCannotWriteGrants) {
+    boot({}, kSmallPool);
+    // Moved in one step, or the daemons would make the directory anew.
+    const Path file = scratch().write("file", "");
+    const auto swap = [&] {
+        return renameat2(AT_FDCWD, file.c_str(), AT_FDCWD, state().drafts().c_str(),
+                         RENAME_EXCHANGE);
+    };
+    ASSERT_EQ(swap(), 0);
+    await_healthy(0);
+    ASSERT_TRUE(eventually([&] { return !problems().empty(); }));
+    EXPECT_THAT(problems(), testing::ElementsAre(HasSubstr("grant")));
+    ASSERT_EQ(swap(), 0);
+    EXPECT_TRUE(eventually([&] { return problems().empty(); }));
+}
+
 TEST_F(WithAgent, TheLogIsALineOfJsonForEachEventAndProbesAddNone) {
     boot({}, kSmallPool, {"--log-format=json"});
     const Container container = admit("a \"pod\"\n", 2);
