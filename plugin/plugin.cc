@@ -185,13 +185,19 @@ void Plugin::check_directories_within(Clock::duration delay) {
     check_timer_ = loop_.after(delay, [this] { check_directories(); });
 }
 
-void Plugin::check_directories() {
+bool Plugin::keeps_directories() {
     for (const WatchedDirectory* directory : {&state_dir_, &kubelet_dir_}) {
         if (is_same_file(directory->fd, directory->path)) continue;
         // In a container, only a restart mounts its successor.
         outcome_ = fail(ENOENT, directory->path, " was removed").with_fix("start the plugin again");
-        return loop_.stop();
+        loop_.stop();
+        return false;
     }
+    return true;
+}
+
+void Plugin::check_directories() {
+    if (!keeps_directories()) return;
     service_.note_new_grants();
     disk_ = writer_.prepare_drafts();
     const Result<> saved = tracker_.save();
@@ -304,9 +310,12 @@ void Plugin::update_endpoints() {
         std::shared_ptr<Endpoint>& endpoint = endpoints_[resource];
         if (endpoint) continue;
         const auto adopt = [this, resource](Fd peer) { service_.adopt(std::move(peer), resource); };
-        endpoint =
-            std::make_shared<Endpoint>(loop_, options_.device_plugin_dir, resource,
-                                       Endpoint::Events{adopt, [this] { reporter_.wake(); }});
+        // A plugin on a new state directory may be why the kubelet has dropped this one.
+        const auto changed = [this] {
+            if (keeps_directories()) reporter_.wake();
+        };
+        endpoint = std::make_shared<Endpoint>(loop_, options_.device_plugin_dir, resource,
+                                              Endpoint::Events{adopt, changed});
         endpoint->register_now();
     }
 }

@@ -49,6 +49,7 @@ private:
     Result<> watch(WatchedDirectory& directory, uint32_t mask);
     void on_file_events();
     void check_directories_within(Clock::duration delay);
+    bool keeps_directories();
     void check_directories();
     Clock::duration report_to_agent();
     void follow_pods();
