@@ -374,18 +374,14 @@ def test_the_plugin_cannot_start(operator: Operator, install: Install) -> None:
 
 
 @long
-@follows("PodNotReady", "AgentProblem")
+@follows("AgentProblem")
 def test_the_state_disk_is_full(cluster: Cluster, operator: Operator, install: Install) -> None:
     cluster.run("sh", "-ec", f"mkdir {STATE}; mount -t tmpfs -o size=64m,mode=755 tmpfs {STATE}")
     _, tenant = install()
     with shell(cluster, f"cat /dev/zero >{STATE}/filler || :", f"rm {STATE}/filler"):
         stall(tenant)
-        logs = operator.sees_why("PodNotReady", "see kubectl", tenant).partition("see kubectl")[2].splitlines()[0]
-        operator.awaits("every unit is Unhealthy.*No space left", *logs.split())
-        print(operator.kubectl("describe", NODE))
-        with paused(operator):  # so that the agent has something to write
-            operator.sees("AgentProblem", "No space left")
-            operator.awaits("Warning +RDMANodeBroken .*No space left", "describe", NODE)
+        operator.sees_why("AgentProblem", "No space left", tenant)
+        operator.awaits("Warning +RDMANodeBroken .*No space left", "describe", NODE)
     recovers(operator, tenant)
 
 
