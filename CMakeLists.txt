@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(verbshare VERSION 0.1.0 LANGUAGES C CXX
+project(verbshare VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "Schedulable mlx5 thread domains and VAR pages for Kubernetes")
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -14,7 +14,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: verbshare
     app.kubernetes.io/name: verbshare
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 automountServiceAccountToken: false
 ---
 apiVersion: v1
@@ -25,7 +25,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: verbshare
     app.kubernetes.io/name: verbshare
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 data:
   config.yaml: |
     version: v1
@@ -38,7 +38,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: verbshare
     app.kubernetes.io/name: verbshare
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     matchLabels:
@@ -80,7 +80,7 @@ spec:
       priorityClassName: "system-node-critical"
       containers:
         - name: agent
-          image: "localhost/verbshare:0.1.0"
+          image: "localhost/verbshare:0.2.0"
           imagePullPolicy: IfNotPresent
           command:
             - verbshare-agent
@@ -121,7 +121,7 @@ spec:
             # All of /dev, because /dev/infiniband comes and goes with the driver.
             - {name: dev, mountPath: /host/dev, readOnly: true}
         - name: plugin
-          image: "localhost/verbshare:0.1.0"
+          image: "localhost/verbshare:0.2.0"
           imagePullPolicy: IfNotPresent
           command:
             - verbshare-plugin

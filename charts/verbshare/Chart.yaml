@@ -2,8 +2,8 @@ apiVersion: v2
 name: verbshare
 description: Schedulable mlx5 thread domains and VAR pages for Kubernetes
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 # The first with a surge for DaemonSets.
 kubeVersion: ">=1.22.0-0"
 keywords: [rdma, mlx5, device-plugin]

@@ -9,7 +9,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: hello
-          image: localhost/verbshare:0.1.0
+          image: localhost/verbshare:0.2.0
           command: [verbshare-hello]
           resources:
             limits:

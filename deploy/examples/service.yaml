@@ -14,7 +14,7 @@ spec:
     spec:
       containers:
         - name: main
-          image: localhost/verbshare:0.1.0
+          image: localhost/verbshare:0.2.0
           command: [verbshare-hello, --hold]
           resources:
             limits:
