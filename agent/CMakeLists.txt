@@ -10,7 +10,8 @@ add_library(verbshare_agent STATIC
     grants/grant.cc grants/grant_store.cc grants/holds.cc grants/locked_ranges.cc grants/run_plan.cc
     grants/runs.cc
     leases/audit.cc leases/contents.cc leases/lease_book.cc leases/lease_counting.cc
-    leases/lease_owners.cc leases/lease_service.cc leases/open_statistics.cc
+    leases/lease_owners.cc leases/lease_service.cc leases/lease_watching.cc
+    leases/open_statistics.cc
     leases/page_change.cc leases/pending_request.cc leases/stock.cc leases/uverbs_nic.cc
     reports/events.cc reports/inventory.cc reports/notices.cc reports/status.cc
     server/control_calls.cc server/control_server.cc server/fd_closer.cc server/grant_socket.cc
