@@ -141,10 +141,10 @@ def paused(operator: Operator) -> contextlib.AbstractContextManager[None]:
     return until_mended(lambda: operator.ctl("pause"), lambda: operator.ctl("resume"))
 
 
-def stall(tenant: Namespace) -> None:
+def stall(tenant: Namespace, pod: str = "pod") -> None:
     """Makes a pod that finds the node without units."""
     wait_for("the node to offer no TD", lambda: TD not in tenant.cluster.node_resources("allocatable"))
-    tenant.create("pod", container(HELLO, td=1))
+    tenant.create(pod, container(HELLO, td=1))
 
 
 def recovers(operator: Operator, tenant: Namespace, pod: str = "pod") -> None:
@@ -322,7 +322,7 @@ def test_a_pod_leaks_every_pd(operator: Operator, release: Release, tenant: Name
     release.await_lease(tenant.name, "pod")
     # The agent's own probe may have the last PD just as a leak ends.
     wait_for("the NIC to run out", lambda: holder.does("leak-pds") and "fault" in release.status()["devices"][0])
-    tenant.create("neighbour", container(HELLO, td=1))
+    stall(tenant, "neighbour")
     operator.sees_fault("RDMANoPds", f"{tenant.name}/pod")
     operator.sees_notice("RDMAPDsExhausted", "protection domains", tenant)
     tenant.delete("pod")
