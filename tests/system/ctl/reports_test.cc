@@ -84,7 +84,7 @@ TEST(CtlReports, StatusShowsUnitsAndLeasesByPodName) {
     EXPECT_THAT(ctl(node, {"status"}).output,
                 AllOf(ContainsRegex("rdma/p-td +0000:00:10.0 +mlx5_0 +8 +3 +5 +ok\n"),
                       ContainsRegex("rdma/p-td +0000:00:11.0 +mlx5_1 +8 +0 +0 +port down, [0-9]+s"),
-                      ContainsRegex("shop/kv-0/main +0000:00:10.0 +open +1 +2/3 +0/0\n"),
+                      ContainsRegex("shop/kv-0/main +0000:00:10.0 +open +1 +2/3 +0/0( +[0-9]+){4}"),
                       HasSubstr("check the cable")));
     const auto status = parsed<report::Status>(ctl(node, {"status", "--json"}));
     EXPECT_EQ(status.resources(0).granted(), 3U);
