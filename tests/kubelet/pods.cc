@@ -19,6 +19,8 @@ Result<> merge_by_path(Entries& all, const Entries& more) {
         const auto earlier = std::ranges::find_if(all, same_path);
         if (earlier == all.end()) {
             *all.Add() = entry;
+        } else if (earlier->host_path() == "/dev/null" || entry.host_path() == "/dev/null") {
+            continue;  // it stands in for the device while the agent puts its own node back
         } else if (earlier->SerializeAsString() != entry.SerializeAsString()) {
             return fail(EPROTO, "two responses disagree on ", entry.container_path());
         }
