@@ -30,6 +30,7 @@ def agent_status(pod: Object) -> Object:
 
 
 @pytest.mark.usefixtures("restored")
+@LONG
 def test_a_node_moves_to_a_group_and_back_under_a_running_pod(
         cluster: Cluster, release: Release, tenant: Namespace) -> None:
     tenant.create("pod", container(HOLD, td=2))

@@ -247,6 +247,7 @@ def test_an_over_user_takes_the_stock(operator: Operator, release: Release, tena
     works_again(operator, tenant)
 
 
+@long
 @follows("RDMAUnusable", "RDMAExclusiveNetns")
 def test_the_node_is_set_up_amiss(cluster: Cluster, operator: Operator, tenant: Namespace) -> None:
     node = f"{SIMULATOR_DIR}/dev/uverbs0"
