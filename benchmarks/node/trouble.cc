@@ -106,8 +106,8 @@ void measure_audit(bool quick) {
         node.start_plugin();
         test::ScriptedHolder thief(node.inside(node.admit()));
         thief.does({"open"});
-        // Audits come at multiples of 5 s, and the worst moment is just after one.
-        const Clock::duration next_but_one = 10s - Clock::now().time_since_epoch() % 5s;
+        // Audits come at multiples of 3 s, and the worst moment is just after one.
+        const Clock::duration next_but_one = 6s - Clock::now().time_since_epoch() % 3s;
         std::this_thread::sleep_for(quick ? 0ms : next_but_one + 50ms);
         thief.does({"steal-page"});
         times.push_back(time_of([&] {
