@@ -148,7 +148,7 @@ spec:
               type: RuntimeDefault
           resources:
             requests:
-              cpu: 10m
+              cpu: 100m
               memory: 32Mi
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}

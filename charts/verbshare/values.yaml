@@ -57,8 +57,9 @@ agent:
 
 plugin:
   logLevel: info
+  # It uses far less, but on a busy node its share of the CPU sets the gap in an upgrade.
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 100m, memory: 32Mi}
   # The kubelet's directories belong to root.
   securityContext:
     allowPrivilegeEscalation: false
