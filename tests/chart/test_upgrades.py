@@ -44,4 +44,6 @@ def test_values_reused_from_0_1_0_get_the_new_defaults(values: Object, tmp_path:
     """`helm upgrade --reuse-values` puts the old chart's values in place of values.yaml."""
     chart = shutil.copytree(CHART, tmp_path / "chart")
     shutil.copy(OLD_VALUES, chart / "values.yaml")
-    assert render(values, chart=chart) == render(values | {"updateStrategy": {"rollingUpdate": {"maxUnavailable": "10%"}}})
+    kept = {"updateStrategy": {"rollingUpdate": {"maxUnavailable": "10%"}},
+            "plugin": {"resources": {"requests": {"cpu": "10m"}}}}
+    assert render(values, chart=chart) == render(values | kept)
