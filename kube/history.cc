@@ -8,6 +8,11 @@ using namespace std::chrono_literals;
 constexpr auto kMemory = 10min;
 constexpr size_t kMaxInCondition = 8;
 
+bool needs_update(const Record& record, Now now) {
+    return record.trouble.message != record.message ||
+           now.steady >= record.last_update.steady + kRefreshPeriod;
+}
+
 void update_if_due(Record& record, Now now) {
     if (!record.outdated || !record.updates.due(now)) return;
     record.outdated = false;
@@ -36,8 +41,7 @@ void History::observe(const Troubles& troubles, Now now) {
         record.since = record.since.value_or(now.steady);
         if (now.steady < *record.since + trouble.grace && !record.confirmed) continue;
         if (!record.confirmed) ++record.spells;
-        record.outdated |= !record.confirmed || trouble.message != record.message ||
-                           now.steady >= record.last_update.steady + kRefreshPeriod;
+        record.outdated |= !record.confirmed || needs_update(record, now);
         record.confirmed = true;
         record.last_seen = now.steady;
     }
@@ -57,8 +61,7 @@ Record& History::note(const std::string& key, const Trouble& trouble, Now now) {
     Record& record = records_[key];
     record.trouble = trouble;
     record.last_seen = now.steady;
-    record.outdated |= trouble.message != record.message ||
-                       now.steady >= record.last_update.steady + kRefreshPeriod;
+    record.outdated |= needs_update(record, now);
     update_if_due(record, now);
     return record;
 }
