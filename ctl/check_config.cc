@@ -18,7 +18,7 @@ const std::vector<config::Section>& values_schema() {
     // clang-format off
     static const std::vector<config::Section> schema{
         {"at the top level", {
-            "config", "nodeGroups", "nodeGroupLabel", "affinity", "agent", "commonLabels", "enabled",
+            "config", "nodeGroups", "nodeGroupLabel", "affinity", "agent", "commonLabels", "dra", "enabled",
             "fullnameOverride", "global", "image", "imagePullSecrets", "kube", "logFormat", "metrics",
             "minReadySeconds", "nameOverride", "networkPolicy", "nodeFeatures", "nodeSelector", "paths",
             "plugin", "podAnnotations", "podLabels", "priorityClassName", "serviceAccount", "simulator",

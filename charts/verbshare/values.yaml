@@ -1,6 +1,6 @@
 # README.md describes every value.
 image:
-  # No image is published. Build one, push it, and name it here: see docs/install.md.
+  # Where the nodes get the image: see docs/install.md.
   repository: localhost/verbshare
   # Empty for the chart's appVersion.
   tag: ""
@@ -33,10 +33,12 @@ paths:
   devicePlugins: /var/lib/kubelet/device-plugins
   # This one follows --root-dir. If it is wrong, status and metrics lack the pods' names.
   podResources: /var/lib/kubelet/pod-resources
+  # Where the kubelet looks for DRA drivers. Empty for plugins_registry beside podResources.
+  pluginRegistry: ""
   # It must outlive a reboot and allow programs to run. Do not move it under running workloads.
   state: /var/lib/verbshare
-  # These two are used only if a pool has `memlock`. The container runtime reads CDI specs from the
-  # first, and runs the hook in the second as root. So neither may be inside the state directory.
+  # The container runtime reads CDI specs from the first, for `memlock` and for claims, and runs the
+  # memlock hook in the second as root. So neither may be inside the state directory.
   cdi: /var/run/cdi
   hook: /var/lib/verbshare-hook
   # Node Feature Discovery's local files. It is used only with nodeFeatures.enabled.
@@ -76,7 +78,7 @@ kube:
   evictAfterSeconds: 60
   logLevel: info
   resources:
-    requests: {cpu: 5m, memory: 24Mi}
+    requests: {cpu: 5m, memory: 32Mi}
   securityContext:
     allowPrivilegeEscalation: false
     capabilities: {drop: [ALL]}
@@ -84,6 +86,15 @@ kube:
     runAsUser: 0
     runAsGroup: 0
     seccompProfile: {type: RuntimeDefault}
+
+# The DRA driver, for pools with `api: dra`: see docs/dra.md. It runs in the kube container, which
+# it brings even without kube.enabled.
+dra:
+  enabled: false
+  # auto takes containerd 2 and CRI-O to have CDI. Say yes for containerd 1.7 with enable_cdi.
+  runtimeHasCDI: auto
+  # A cluster has one DeviceClass `verbshare`, so only one release can make it.
+  createDeviceClass: true
 
 # Labels for the node's link types, NIC models and NIC count, through Node Feature Discovery.
 nodeFeatures:
@@ -152,7 +163,7 @@ metrics:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
-# What the pod of `helm test` asks for. Empty for the first resource of the first pool.
+# What the pod of `helm test` asks for: a resource, or `claim`. Empty for the first of the first pool.
 test:
   resource: ""
 

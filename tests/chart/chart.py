@@ -17,7 +17,7 @@ CTL = Path(os.environ.get("VERBSHARE_BUILD_DIR", SOURCE / "build")) / "bin/verbs
 Object = dict[str, Any]
 
 EVERYTHING: Object = {
-    **{part: {"enabled": True} for part in ("simulator", "kube", "nodeFeatures", "networkPolicy")},
+    **{part: {"enabled": True} for part in ("simulator", "kube", "dra", "nodeFeatures", "networkPolicy")},
     "metrics": {part: {"enabled": True} for part in ("podMonitor", "rules", "dashboard")},
 }
 

@@ -18,6 +18,11 @@ def test_the_right_to_evict_comes_only_with_a_pool_that_evicts() -> None:
     assert rights(KUBE | evicting) == least | {"pods/eviction": ["create"]}
 
 
+def test_the_dra_driver_only_reads_claims() -> None:
+    assert rights({"dra": {"enabled": True}}) == rights(KUBE) | {
+        "resourceclaims": ["get"], "resourceslices": ["list", "watch", "create", "patch", "delete"]}
+
+
 def test_one_container_has_the_token_and_no_probe_that_the_api_server_could_fail() -> None:
     spec = pod_template(KUBE)["spec"]
     assert spec["automountServiceAccountToken"] is False

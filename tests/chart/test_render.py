@@ -64,7 +64,7 @@ def test_the_agent_can_write_only_its_state_and_its_copy_of_the_config() -> None
 
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
-def test_only_the_agent_gets_the_hooks_directories_and_only_for_memlock(values: Object) -> None:
+def test_the_agent_gets_the_hooks_directories_only_for_memlock_and_the_plugin_never(values: Object) -> None:
     pools = [{"resourceName": "a", "memlock": "1Gi"}, {"resourceName": "b"}]
     pod = pod_template(values | {"config": {"pools": pools}, "paths": {"hook": "/opt/hook"}})["spec"]
     agent, plugin, *_ = pod["containers"]
@@ -73,7 +73,8 @@ def test_only_the_agent_gets_the_hooks_directories_and_only_for_memlock(values: 
         assert by_name(agent["volumeMounts"])[name] == {"name": name, "mountPath": path}
         assert by_name(pod["volumes"])[name]["hostPath"] == {"path": path, "type": "DirectoryOrCreate"}
         assert name not in by_name(plugin["volumeMounts"])
-        assert name not in by_name(pod_template(values)["spec"]["volumes"])
+        assert name not in by_name(pod_template(values)["spec"]["containers"][0]["volumeMounts"])
+        assert name not in by_name(pod_template({})["spec"]["volumes"])
 
 
 def test_a_change_of_config_rolls_the_pods() -> None:

@@ -38,7 +38,8 @@ def test_the_values_file_of_0_1_0_keeps_its_daemonset_and_its_roll() -> None:
 
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING | {
-    "nodeGroups": {"a": {"config": {"pools": [{"resourceName": "a", "memlock": "1Gi", "overUse": "evict"}]}}},
+    "nodeGroups": {"a": {"config": {"pools": [
+        {"resourceName": "a", "api": "dra", "memlock": "1Gi", "overUse": "evict"}]}}},
 }], ids=["as they were", "with everything turned on"])
 def test_values_reused_from_0_1_0_get_the_new_defaults(values: Object, tmp_path: Path) -> None:
     """`helm upgrade --reuse-values` puts the old chart's values in place of values.yaml."""

@@ -1,5 +1,5 @@
-# The defaults of values.yaml that the templates need and 0.1.0 did not have. `helm upgrade
-# --reuse-values` puts the old chart's values in place of that file, which no template can read.
+# The defaults of values.yaml that the templates need and an earlier release did not have.
+# `helm upgrade --reuse-values` puts the old chart's values in place of that file.
 paths:
   cdi: /var/run/cdi
   hook: /var/lib/verbshare-hook
@@ -9,7 +9,7 @@ kube:
   evictAfterSeconds: 60
   logLevel: info
   resources:
-    requests: {cpu: 5m, memory: 24Mi}
+    requests: {cpu: 5m, memory: 32Mi}
   securityContext:
     allowPrivilegeEscalation: false
     capabilities: {drop: [ALL]}
@@ -17,6 +17,10 @@ kube:
     runAsUser: 0
     runAsGroup: 0
     seccompProfile: {type: RuntimeDefault}
+dra:
+  enabled: false
+  runtimeHasCDI: auto
+  createDeviceClass: true
 nodeFeatures:
   enabled: false
 serviceAccount:

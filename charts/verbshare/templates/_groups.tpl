@@ -63,12 +63,12 @@ One label sorts the nodes, and each of its values is in one group, so no node ge
 {{- end }}
 {{- end }}
 
-{{/* The names of the pools that have `overUse: evict`, or nothing. */}}
-{{- define "verbshare.evicts" -}}
+{{/* From a list of the context, a key and a value, the names of the pools that have that, or nothing. */}}
+{{- define "verbshare.poolsWith" -}}
 {{- $names := list }}
-{{- range $group := include "verbshare.groups" . | fromJsonArray }}
+{{- range $group := include "verbshare.groups" (index . 0) | fromJsonArray }}
   {{- range $pool := $group.config.pools }}
-    {{- if eq ($pool.overUse | default "") "evict" }}
+    {{- if eq (get $pool (index $ 1)) (index $ 2) }}
       {{- $names = append $names $pool.resourceName }}
     {{- end }}
   {{- end }}

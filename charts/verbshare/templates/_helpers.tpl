@@ -1,4 +1,4 @@
-{{/* Fills in the values that a release of 0.1.0 lacks. A template that reads one calls this first. */}}
+{{/* Fills in the values that an earlier release lacks, or that others imply. A template that reads one calls this first. */}}
 {{- define "verbshare.addNewDefaults" -}}
 {{- range $section, $defaults := .Files.Get "files/new-defaults.yaml" | fromYaml }}
   {{- range $key, $value := get $.Values $section | default dict }}
@@ -6,6 +6,7 @@
   {{- end }}
   {{- $_ := set $.Values $section $defaults }}
 {{- end }}
+{{- $_ := set .Values.kube "enabled" (or .Values.kube.enabled .Values.dra.enabled) }}
 {{- end }}
 
 {{- define "verbshare.name" -}}
@@ -56,7 +57,7 @@ labels:
 {{- include "verbshare.addNewDefaults" . }}
 {{- with .Values.serviceAccount }}
   {{- if and $.Values.kube.enabled (not .create) (not .name) }}
-    {{- fail "kube.enabled would give its rights to the namespace's default service account; set serviceAccount.name, or serviceAccount.create=true" }}
+    {{- fail "the kube container's rights would go to the namespace's default service account; set serviceAccount.name, or serviceAccount.create=true" }}
   {{- end }}
   {{- .name | default (.create | ternary (include "verbshare.fullname" $) "default") }}
 {{- end }}
@@ -110,7 +111,7 @@ rollingUpdate:
 
 {{/*
 The directories for the memlock hook, by name, or none if no pool has memlock. Whoever can write
-one can run code as root on the node, so only the agent gets them. It takes the context and a config.
+one can run code as root on the node, so the plugin never gets them. It takes the context and a config.
 */}}
 {{- define "verbshare.hookDirs" -}}
 {{- $dirs := dict }}

@@ -3,13 +3,20 @@
 {{- $simulated := .Values.simulator.enabled }}
 {{- /* It orders a node's two pods during a roll. The DaemonSet controller sets the label. */}}
 {{- $generation := `{fieldRef: {fieldPath: "metadata.labels['pod-template-generation']"}}` }}
-{{- if and (include "verbshare.evicts" .) (not .Values.kube.enabled) }}
-  {{- fail (printf "pool %s has overUse: evict, and only the kube container evicts; set kube.enabled=true, or overUse: report" (include "verbshare.evicts" .)) }}
+{{- with and (not .Values.kube.enabled) (include "verbshare.poolsWith" (list . "overUse" "evict")) }}
+  {{- fail (printf "pool %s has overUse: evict, and only the kube container evicts; set kube.enabled=true, or overUse: report" .) }}
+{{- end }}
+{{- with and (not .Values.dra.enabled) (include "verbshare.poolsWith" (list . "api" "dra")) }}
+  {{- fail (printf "pool %s has api: dra, and only the DRA driver offers it; set dra.enabled=true, or api: devicePlugin" .) }}
+{{- end }}
+{{- $draDirs := dict }}
+{{- if .Values.dra.enabled }}
+  {{- $draDirs = dict "cdi" .Values.paths.cdi "plugin-registry" (include "verbshare.pluginRegistry" .) }}
 {{- end }}
 {{- range $group := include "verbshare.groups" . | fromJsonArray }}
 {{- with $ }}
 {{- $selector := set (include "verbshare.nodeLabels" . | fromYaml) "app.kubernetes.io/instance" $group.instance }}
-{{- /* The directories that only the agent gets, each with a flag of its name. */}}
+{{- /* The agent's own directories, each with a flag of its name. */}}
 {{- $agentDirs := include "verbshare.hookDirs" (list . $group.config) | fromYaml }}
 {{- if .Values.nodeFeatures.enabled }}
   {{- $_ := set $agentDirs "node-features" .Values.paths.nodeFeatures }}
@@ -147,7 +154,7 @@ spec:
           emptyDir: {}
         - name: state
           hostPath: {path: {{ $state }}, type: DirectoryOrCreate}
-        {{- range $name, $path := $agentDirs }}
+        {{- range $name, $path := merge dict $agentDirs $draDirs }}
         - name: {{ $name }}
           hostPath: {path: {{ $path }}, type: DirectoryOrCreate}
         {{- end }}
