@@ -39,6 +39,13 @@ struct Agent {
                           [this](Fd next) { hand_over_and_stand_down(*this, next.get()); }};
     ControlServer control{loop, state, std::bind_front(&ControlCalls::handle, &calls),
                           std::bind_front(&Successors::add, &successors)};
+
+    // A source knows only its own grants. So a node with two APIs does not guess that a grant is
+    // free: its units may have moved to the other.
+    std::vector<Account> accounts() const {
+        const bool two_apis = std::ranges::any_of(config.pools, &PoolConfig::dra);
+        return draw_up_accounts(config, devices.all(), grants.in_use(two_apis));
+    }
 };
 
 }  // namespace verbshare

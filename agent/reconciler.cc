@@ -70,7 +70,7 @@ void Reconciler::run() {
 
     const Grants grants = the_.grants.all();
     the_.devices.note_named(addresses_of(grants));
-    const auto accounts = draw_up_accounts(the_.config, the_.devices.all(), the_.grants.in_use());
+    const auto accounts = the_.accounts();
     for (const Account& account : accounts) {
         the_.devices.find(account.device->address())->honour(account.in_use);
     }

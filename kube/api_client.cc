@@ -14,6 +14,7 @@ namespace verbshare::kube {
 namespace {
 
 constexpr long kTimeoutSeconds = 5;
+constexpr long kWatchSeconds = 1500;
 // etcd takes objects of 1.5 MiB, and JSON can spend six bytes on one.
 constexpr size_t kMaxReplySize = 16 << 20;
 constexpr size_t kMaxTokenSize = 64 << 10;
@@ -24,6 +25,12 @@ struct Response {
     std::chrono::seconds retry_after{};
     std::chrono::seconds clock_ahead{};
 };
+
+using GoOn = std::function<bool()>;
+
+int ask_whether_to_go_on(const GoOn* go_on, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+    return (*go_on)() ? 0 : 1;
+}
 
 size_t take_body(char* bytes, size_t /*one*/, size_t size, Response* response) {
     if (response->body.size() + size > kMaxReplySize) return 0;
@@ -56,11 +63,13 @@ const char* content_type_of(Verb verb) {
 }
 
 const char* method_of(Verb verb) {
+    if (verb == Verb::kDelete) return "DELETE";
     return verb == Verb::kGet ? "GET" : verb == Verb::kCreate ? "POST" : "PATCH";
 }
 
+// With `watching`, it ends at the first byte of a successful answer's body.
 Result<Response> exchange(const ApiClient::Options& options, Verb verb, const std::string& path,
-                          const std::string& body) {
+                          const std::string& body, const GoOn* watching = nullptr) {
     const auto token = read_token(options.service_account / "token");
     if (!token) return token.error();
     const Path ca = options.service_account / "ca.crt";
@@ -80,7 +89,7 @@ Result<Response> exchange(const ApiClient::Options& options, Verb verb, const st
     CURL* curl = handle.get();
     curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method_of(verb));
-    if (verb != Verb::kGet) curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
+    if (!body.empty()) curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "verbshare-kube/" VERBSHARE_VERSION);
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
@@ -96,8 +105,24 @@ Result<Response> exchange(const ApiClient::Options& options, Verb verb, const st
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, &response);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
+    const GoOn go_on = [&] {
+        curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.status);
+        return (response.status != 200 || response.body.empty()) && (*watching)();
+    };
+    if (watching != nullptr) {
+        curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kTimeoutSeconds);
+        curl_easy_setopt(curl, CURLOPT_TIMEOUT, kWatchSeconds + kTimeoutSeconds);
+        // A server that has vanished is noticed within about two minutes.
+        curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
+        curl_easy_setopt(curl, CURLOPT_TCP_KEEPIDLE, 30L);
+        curl_easy_setopt(curl, CURLOPT_TCP_KEEPINTVL, 10L);
+        curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+        curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, ask_whether_to_go_on);
+        curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &go_on);
+    }
 
     const CURLcode code = curl_easy_perform(curl);
+    if (code == CURLE_ABORTED_BY_CALLBACK) return Response{.status = 200};
     if (code == CURLE_WRITE_ERROR) {
         return fail(EMSGSIZE, "the answer has more than ", kMaxReplySize >> 20, " MiB")
             .with_fix("check that ", server, " is the API server");
@@ -123,7 +148,13 @@ bool parse_json(const std::string& json, Api::Message& message) {
     return google::protobuf::util::JsonStringToMessage(json, &message, options).ok();
 }
 
-Answer failure_of(const Response& response) {
+Answer answer_of(const Result<Response>& outcome) {
+    if (!outcome) {
+        return {Outcome::kUnavailable, printable(std::string(outcome.error().cause())),
+                printable(std::string(outcome.error().fix()))};
+    }
+    const Response& response = *outcome;
+    if (response.status / 100 == 2) return {.clock_ahead = response.clock_ahead};
     k8s::Status status;
     // A load balancer's refusal is not a Status.
     if (!parse_json(response.body, status)) status.set_message(response.body);
@@ -164,21 +195,49 @@ bool is_object_name(std::string_view name) {
            name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-.") == std::string::npos;
 }
 
+OutagePause::OutagePause(const std::string& node)
+    : spread_percent_(static_cast<int>(std::hash<std::string>()(node) % 25)) {}
+
+std::chrono::milliseconds OutagePause::next(const Answer& failure) {
+    using namespace std::chrono_literals;
+    last_ = std::clamp(2 * last_, 1s, 30s);
+    const std::chrono::milliseconds pause = std::clamp(failure.retry_after, last_, 300s);
+    // Up to a quarter more, so that a fleet does not come back in step.
+    return pause + pause * spread_percent_ / 100;
+}
+
+ApiClient::ApiClient(Options options) : options_(std::move(options)) {
+    // Before libcurl 7.84, two threads' first calls would race to do this.
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
 Answer ApiClient::call(Verb verb, const std::string& path, const Message* body, Message* reply) {
     std::string json;
     if (body != nullptr && !google::protobuf::util::MessageToJsonString(*body, &json).ok())
         return {Outcome::kRefused, "the request cannot be written as JSON"};
     const auto response = exchange(options_, verb, path, json);
-    if (!response) {
-        return {Outcome::kUnavailable, printable(std::string(response.error().cause())),
-                printable(std::string(response.error().fix()))};
-    }
-    if (response->status / 100 != 2) return failure_of(*response);
-    if (reply != nullptr && !parse_json(response->body, *reply)) {
+    Answer answer = answer_of(response);
+    if (answer && reply != nullptr && !parse_json(response->body, *reply)) {
         return {Outcome::kRefused, "the answer is not a " + reply->GetDescriptor()->name(),
                 "check that --api-host is the API server"};
     }
-    return {.clock_ahead = response->clock_ahead};
+    return answer;
+}
+
+// The events are not read, since the caller lists again after any of them. That is also what it
+// must do for a version that is too old (410), which the server may say in an event or in its
+// status.
+Answer ApiClient::watch(const std::string& path, const std::string& version, const GoOn& go_on) {
+    if (!is_object_name(version)) {
+        return {Outcome::kRefused, "the list has no resourceVersion",
+                "check that --api-host is the API server"};
+    }
+    const auto response = exchange(options_, Verb::kGet,
+                                   path + (path.find('?') == std::string::npos ? "?" : "&") +
+                                       "watch=true" + "&resourceVersion=" + version +
+                                       "&timeoutSeconds=" + std::to_string(kWatchSeconds),
+                                   "", &go_on);
+    return response && response->status == 410 ? Answer{} : answer_of(response);
 }
 
 }  // namespace verbshare::kube

@@ -3,8 +3,10 @@
 #include <google/protobuf/message.h>
 
 #include <chrono>
+#include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "base/host/files.h"
 
@@ -16,6 +18,7 @@ enum class Verb {
     kCreate,
     kPatch,  // a strategic merge
     kApply,  // server-side: it creates the object, or sets these fields of it
+    kDelete,
 };
 
 enum class Outcome {
@@ -37,10 +40,25 @@ struct Answer {
     std::chrono::seconds clock_ahead{};
 
     explicit operator bool() const { return outcome == Outcome::kDone; }
+    Error error() const { return fail(EIO, cause).with_fix(fix); }
 };
 
 // Whether an object can have this name, which is then safe in a path.
 bool is_object_name(std::string_view name);
+
+// The pause before the next call, which grows while the API server is unavailable.
+class OutagePause {
+public:
+    explicit OutagePause(const std::string& node);
+    // From 1 s to 30 s, or as long as the server asks, up to 5 minutes.
+    std::chrono::milliseconds next(const Answer& failure);
+    // Returns whether there was an outage.
+    bool reset() { return std::exchange(last_, {}).count() > 0; }
+
+private:
+    int spread_percent_;
+    std::chrono::seconds last_{};
+};
 
 class Api {
 public:
@@ -50,10 +68,15 @@ public:
     // `body` and `reply` are messages of api.proto, or null.
     virtual Answer call(Verb verb, const std::string& path, const Message* body,
                         Message* reply) = 0;
+    // Waits until anything that the list at `path` holds has changed since `version`, or may have.
+    // It also ends once `go_on`, which is asked about every second, says no.
+    virtual Answer watch(const std::string& path, const std::string& version,
+                         const std::function<bool()>& go_on) = 0;
 };
 
-// Each call blocks for 5 s at most, and has a connection of its own. So it reads the token and the
-// CA afresh as the kubelet rotates them, and an idle node holds nothing open on the server.
+// Any thread may use it. Each call blocks for 5 s at most, and has a connection of its own. So it
+// reads the token and the CA afresh as the kubelet rotates them, and an idle node holds nothing
+// open on the server but a watch.
 class ApiClient : public Api {
 public:
     struct Options {
@@ -63,8 +86,10 @@ public:
         Path service_account = "/var/run/secrets/kubernetes.io/serviceaccount";
     };
 
-    explicit ApiClient(Options options) : options_(std::move(options)) {}
+    explicit ApiClient(Options options);
     Answer call(Verb verb, const std::string& path, const Message* body, Message* reply) override;
+    Answer watch(const std::string& path, const std::string& version,
+                 const std::function<bool()>& go_on) override;
 
 private:
     Options options_;

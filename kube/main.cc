@@ -6,7 +6,8 @@
 #include "base/fd.h"
 #include "base/host/command_line.h"
 #include "base/host/file_id.h"
-#include "kube/reporter.h"
+#include "kube/dra/kubelet_server.h"
+#include "kube/events/reporter.h"
 #include "proto/control_channel.h"
 
 namespace verbshare::kube {
@@ -16,11 +17,17 @@ using namespace std::chrono_literals;
 
 constexpr auto kPollPeriod = 1s;
 constexpr auto kAgentTimeout = 3s;
+constexpr auto kCheckAgainAfter = 30s;
+constexpr timespec kSocketCheckPeriod{.tv_sec = 1};
 
 struct Options {
     StateDir state{kDefaultStateDir};
     ApiClient::Options api;
     Reporter::Options reporter;
+    bool dra = false;
+    Path plugin_registry = "/var/lib/kubelet/plugins_registry";
+    Path cdi_dir = "/var/run/cdi";
+    std::optional<bool> runtime_has_cdi;
 };
 
 void add_options(CLI::App& app, Options& options) {
@@ -57,6 +64,22 @@ void add_options(CLI::App& app, Options& options) {
         ->type_name("SECONDS")
         ->default_str(std::to_string(options.reporter.evict_after.count()))
         ->check(CLI::Range(0, 86400));
+    app.add_flag("--dra", options.dra, "Be the DRA driver of the pools with api: dra");
+    app.add_option("--plugin-registry-dir", options.plugin_registry,
+                   "Where the kubelet looks for DRA drivers")
+        ->type_name("DIR")
+        ->default_str(options.plugin_registry);
+    app.add_option("--cdi-dir", options.cdi_dir, "Where the container runtime looks for CDI specs")
+        ->type_name("DIR")
+        ->default_str(options.cdi_dir);
+    app.add_option_function<std::string>(
+           "--runtime-has-cdi",
+           [&options](const std::string& word) {
+               if (word != "auto") options.runtime_has_cdi = word == "yes";
+           },
+           "With auto, containerd 2 and CRI-O are taken to have it")
+        ->default_str("auto")
+        ->check(CLI::IsMember({"auto", "yes", "no"}));
 }
 
 Result<pb::Status> ask_agent(const StateDir& state) {
@@ -67,8 +90,8 @@ Result<pb::Status> ask_agent(const StateDir& state) {
     return std::move(*reply->mutable_status());
 }
 
-// During an upgrade a node has two of these programs, and only the one with this lock speaks. It is
-// on the directory itself, which can then be mounted read-only.
+// During an upgrade a node has two of these programs, and only the one with this lock writes to
+// the API server. It is on the directory itself, which can then be mounted read-only.
 Result<Fd> await_turn(const StateDir& state) {
     auto directory = open_file(state.root.c_str(), O_RDONLY | O_DIRECTORY);
     if (!directory) return directory.error().with_fix("pass the agent's --state-dir, as its user");
@@ -78,12 +101,23 @@ Result<Fd> await_turn(const StateDir& state) {
     return directory;
 }
 
-// No fault of the API server or of the agent ends this: that would make the whole pod unready.
-Error run(const Options& options) {
+[[noreturn]] void give_up(const Error& error) {
+    log::error("verbshare-kube failed", {{"reason", error.message.view()}});
+    std::_Exit(kExitFailure);
+}
+
+// Writes the Events, the condition and, on a thread of its own, the slices. No fault of the API
+// server or of the agent ends this: that would make the whole pod unready.
+Error speak_for_node(const Options& options, Api& api, Publisher& publisher) {
     const auto directory = await_turn(options.state);
     if (!directory) return directory.error();
     log::info("reporting", {{"node", options.reporter.node}, {"version", VERBSHARE_VERSION}});
-    ApiClient api(options.api);
+    if (options.dra) {
+        std::thread([&publisher] {
+            while (true)
+                publisher.pass();
+        }).detach();
+    }
     Reporter reporter(api, options.reporter);
     while (is_same_file(*directory, options.state.root)) {
         const auto status = ask_agent(options.state);
@@ -95,6 +129,52 @@ Error run(const Options& options) {
         .with_fix("start verbshare-kube again, as the kubelet does");
 }
 
+// Each kubelet that takes the driver may be one that has forgotten some claims.
+[[noreturn]] void end_deleted_claims(Claims& claims, const KubeletServer& kubelet) {
+    for (uint64_t checked = 0;; std::this_thread::sleep_for(kPollPeriod)) {
+        const uint64_t count = kubelet.registration().count;
+        if (count == checked) continue;
+        if (const Result<> ended = claims.end_deleted(); !ended) {
+            log::warn("cannot check the claims", {{"reason", ended.error().message.view()}});
+            std::this_thread::sleep_for(kCheckAgainAfter);
+        } else {
+            checked = count;
+        }
+    }
+}
+
+[[noreturn]] void run(const Options& options) {
+    sigset_t endings{};
+    sigaddset(&endings, SIGTERM);
+    sigaddset(&endings, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &endings, nullptr);
+
+    const std::string& node = options.reporter.node;
+    ApiClient api(options.api);
+    Claims claims(api, node, options.state, options.cdi_dir);
+    KubeletServer kubelet(claims);
+    Publisher publisher(api, {node, options.state, options.runtime_has_cdi},
+                        [&kubelet] { return kubelet.registration(); });
+    if (options.dra) {
+        if (access((options.cdi_dir / ".").c_str(), W_OK) != 0) {
+            give_up(fail_errno("cannot write in ", options.cdi_dir)
+                        .with_fix("pass the runtime's CDI directory as --cdi-dir"));
+        }
+        if (auto started = kubelet.start(options.plugin_registry); !started)
+            give_up(started.error());
+        std::thread([&] { end_deleted_claims(claims, kubelet); }).detach();
+    }
+    std::thread([&] { give_up(speak_for_node(options, api, publisher)); }).detach();
+
+    while (sigtimedwait(&endings, nullptr, &kSocketCheckPeriod) < 0) {
+        if (auto there = options.dra ? kubelet.check_socket() : Result<>(); !there)
+            give_up(there.error());
+    }
+    if (options.dra) kubelet.stop();
+    // Nothing needs saving.
+    std::_Exit(0);
+}
+
 }  // namespace
 }  // namespace verbshare::kube
 
@@ -102,19 +182,15 @@ int main(int argc, char** argv) {
     using namespace verbshare;
     kube::Options options;
     log::Options log_options;
-    CLI::App app("Reports the agent's faults to Kubernetes, and evicts pods that over-use.",
-                 "verbshare-kube");
+    CLI::App app(
+        "Reports the agent's faults to Kubernetes, evicts pods that over-use, and serves DRA "
+        "claims.",
+        "verbshare-kube");
     kube::add_options(app, options);
     add_log_options(app, log_options);
     if (const auto status = parse_command_line(app, argc, argv)) return *status;
     log::configure(log_options);
 
     signal(SIGPIPE, SIG_IGN);
-    // Nothing needs saving, and a container's first process ignores a signal with no handler.
-    for (const int number : {SIGTERM, SIGINT}) {
-        signal(number, [](int) { std::_Exit(0); });
-    }
-    const Error error = kube::run(options);
-    log::error("verbshare-kube failed", {{"reason", error.message.view()}});
-    return kExitFailure;
+    kube::run(options);
 }

@@ -3,10 +3,9 @@ pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 
 # All that can be tested without gRPC.
 add_library(verbshare_plugin STATIC
-    allocation/admission.cc allocation/grant_tracker.cc allocation/grant_writer.cc
-    allocation/inventory.cc kubelet/messages.cc metrics/collectors.cc metrics/http_server.cc)
-target_link_libraries(verbshare_plugin PUBLIC verbshare_proto verbshare_kubelet_proto
-                                              PkgConfig::prometheus
+    allocation/admission.cc allocation/grant_tracker.cc allocation/inventory.cc
+    kubelet/messages.cc metrics/collectors.cc metrics/http_server.cc)
+target_link_libraries(verbshare_plugin PUBLIC verbshare_container_edits PkgConfig::prometheus
                                        PRIVATE PkgConfig::microhttpd)
 
 add_executable(verbshare-plugin

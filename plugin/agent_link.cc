@@ -10,10 +10,6 @@ using namespace std::chrono_literals;
 constexpr auto kAnswerTimeout = 3s;
 constexpr auto kRetryPause = 100ms;
 
-bool means_away(int code) {
-    return code == ECONNREFUSED || code == ECONNRESET || code == EAGAIN || code == ETIME;
-}
-
 }  // namespace
 
 Result<> AgentLink::listen(Listener listener) {
@@ -46,7 +42,7 @@ void AgentLink::tell(const pb::Request& request) {
     auto agent = ControlClient::connect(state_);
     const auto reply = agent ? agent->call(request, kAnswerTimeout) : agent.error();
     if (reply) telling_ = std::move(*agent);
-    if (reply || means_away(reply.code()) || agent_is_older_) return;
+    if (reply || means_agent_away(reply.code()) || agent_is_older_) return;
     log::warn("agent refused an update", {{"reason", reply.error().message.view()}});
 }
 
@@ -75,7 +71,7 @@ Result<> AgentLink::ask_for_lease(const std::vector<std::string>& grants,
         request.mutable_start()->set_timeout_ms(left * 9 / 10 / 1ms);
         const auto reply = call_agent(state_, request, left);
         if (reply) return {};
-        if (!means_away(reply.code()) && !agent_is_older_) return reply.error();
+        if (!means_agent_away(reply.code()) && !agent_is_older_) return reply.error();
         if (Clock::now() + 2 * kRetryPause >= deadline)
             return explain(reply.error()).with_code(ETIMEDOUT);
         std::this_thread::sleep_for(kRetryPause);

@@ -15,7 +15,8 @@ function(verbshare_generate_protobuf target)
     target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
 endfunction()
 
-add_library(verbshare_proto STATIC control_channel.cc placement.cc problem.cc state_dir.cc unit.cc)
+add_library(verbshare_proto STATIC
+    control_channel.cc grant_writer.cc placement.cc problem.cc state_dir.cc unit.cc)
 verbshare_generate_protobuf(verbshare_proto proto/state.proto proto/control.proto)
 target_link_libraries(verbshare_proto PUBLIC verbshare_host PRIVATE ZLIB::ZLIB)
 
@@ -24,3 +25,6 @@ verbshare_generate_protobuf(verbshare_take_over proto/take_over.proto)
 target_link_libraries(verbshare_take_over PUBLIC verbshare_proto)
 
 add_subdirectory(kubelet)
+
+add_library(verbshare_container_edits STATIC container_edits.cc)
+target_link_libraries(verbshare_container_edits PUBLIC verbshare_proto verbshare_kubelet_proto)

@@ -37,6 +37,11 @@ private:
     Fd socket_;
 };
 
+// Whether a call that failed so may pass once the agent is back.
+inline bool means_agent_away(int code) {
+    return code == ECONNREFUSED || code == ECONNRESET || code == EAGAIN || code == ETIME;
+}
+
 // One call on a connection of its own.
 Result<pb::Reply> call_agent(const StateDir& state, const pb::Request& request,
                              std::chrono::milliseconds timeout);

@@ -73,6 +73,19 @@ Result<std::vector<Unit>> place(const PlacementRequest& request) {
     return chosen;
 }
 
+const pb::Offer* find_offer(const pb::Resource& resource, std::string_view address) {
+    const auto found = std::ranges::find(resource.offers(), address, &pb::Offer::address);
+    return found == resource.offers().end() ? nullptr : &*found;
+}
+
+std::vector<const pb::Resource*> all_resources(const pb::Inventory& inventory) {
+    std::vector<const pb::Resource*> all;
+    for (const auto* resources : {&inventory.resources(), &inventory.claimable()}) {
+        all.insert(all.end(), resources->pointer_begin(), resources->pointer_end());
+    }
+    return all;
+}
+
 pb::GrantRecord make_record(const pb::Resource& resource, const std::vector<Unit>& units) {
     pb::GrantRecord record;
     record.set_resource(resource.name());

@@ -33,6 +33,11 @@ struct PlacementRequest {
 // its other kind of unit, then the fullest (pack) or the emptiest (spread).
 Result<std::vector<Unit>> place(const PlacementRequest& request);
 
+// Null if the resource is not offered on that device.
+const pb::Offer* find_offer(const pb::Resource& resource, std::string_view address);
+// Of both APIs.
+std::vector<const pb::Resource*> all_resources(const pb::Inventory& inventory);
+
 // The record of a grant of these units, with no time yet.
 pb::GrantRecord make_record(const pb::Resource& resource, const std::vector<Unit>& units);
 

@@ -1,10 +1,13 @@
 #include "proto/state_dir.h"
 
 #include <endian.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <cstring>
+
+#include "base/fd.h"
 
 namespace verbshare {
 namespace {
@@ -108,6 +111,23 @@ Result<> read_state(const Path& path, google::protobuf::MessageLite& message) {
     if (!bytes) return bytes.error();
     if (auto decoded = decode_state(*bytes, message); !decoded) return decoded.error().within(path);
     return {};
+}
+
+Result<> read_grant_file(const Path& path, google::protobuf::MessageLite& message) {
+    const auto fd = open_file(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
+    if (!fd) return fd.error();
+    const auto bytes = read_to_end(fd->get(), kMaxStateFileSize);
+    return bytes ? decode_state(*bytes, message) : bytes.error().within(path);
+}
+
+bool may_be_read_later(int error) {
+    return error == EAGAIN || error == EMFILE || error == ENFILE || error == ENOMEM || error == EIO;
+}
+
+Result<> mark_over(const StateDir& state, const std::string& grant) {
+    mkdir(state.over().c_str(), 0700);  // in case it was removed; the open reports any failure
+    const auto made = open_file((state.over() / grant).c_str(), O_WRONLY | O_CREAT, 0600);
+    return made ? Result<>() : made.error();
 }
 
 }  // namespace verbshare

@@ -20,7 +20,7 @@ struct StateDir {
     Path lock() const { return root / "lock"; }
     Path control_socket() const { return root / "control"; }
     Path inventory() const { return root / "inventory"; }
-    // grants/<random name>/ is one grant. The plugin prepares it in drafts/ and renames it here
+    // grants/<random name>/ is one grant. Its source prepares it in drafts/ and renames it here
     // whole, and the agent removes it.
     Path grants() const { return root / "grants"; }
     Path drafts() const { return root / "drafts"; }
@@ -58,5 +58,11 @@ std::string encode_state(const google::protobuf::MessageLite& message);
 // EBADMSG if the bytes are torn, foreign or of a newer format.
 Result<> decode_state(std::string_view bytes, google::protobuf::MessageLite& message);
 Result<> read_state(const Path& path, google::protobuf::MessageLite& message);
+
+// For a file that a pod can see. It does not wait for the pod's file lease.
+Result<> read_grant_file(const Path& path, google::protobuf::MessageLite& message);
+// Whether a file that could not be read may be sound. The agent sets the others aside.
+bool may_be_read_later(int error);
+Result<> mark_over(const StateDir& state, const std::string& grant);
 
 }  // namespace verbshare

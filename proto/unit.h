@@ -24,6 +24,10 @@ struct Unit {
 
 // "td", "var" or "bundle".
 std::string_view kind_name(pb::UnitKind kind);
+// What a claim calls TD or VAR units.
+inline const char* capacity_name(pb::UnitKind kind) {
+    return kind == pb::UNIT_KIND_VAR ? "vars" : "threadDomains";
+}
 
 std::string unit_id(std::string_view address, pb::UnitKind kind, uint32_t index);
 inline std::string unit_id(const Unit& unit) {

@@ -149,10 +149,12 @@ Path MemlockHook::outcome_file(uint64_t limit) const {
 
 void MemlockHook::offer(pb::Inventory& inventory) {
     if (!installed_) return offered_since_.reset();
-    for (pb::Resource& resource : *inventory.mutable_resources()) {
-        const auto limit = limit_of_pool_.find(resource.pool());
-        if (limit != limit_of_pool_.end())
-            resource.add_cdi_devices(cdi::device_name(limit->second));
+    for (auto* resources : {inventory.mutable_resources(), inventory.mutable_claimable()}) {
+        for (pb::Resource& resource : *resources) {
+            const auto limit = limit_of_pool_.find(resource.pool());
+            if (limit != limit_of_pool_.end())
+                resource.add_cdi_devices(cdi::device_name(limit->second));
+        }
     }
     timespec now{};
     clock_gettime(CLOCK_REALTIME_COARSE, &now);

@@ -76,6 +76,7 @@ Shape<PoolConfig> pool_keys() {
             {"pfNames", &Selectors::pf_names, any_of(pf_name)},
             {"functionTypes", &Selectors::function_types, any_of(text(parse_function_type))},
         })},
+        {"api", &PoolConfig::dra, choice<bool>({"devicePlugin", "dra"})},
         {"threadDomains", &PoolConfig::thread_domains, units},
         {"vars", &PoolConfig::vars, units},
         {"bundle", &PoolConfig::bundle, optional(map<BundleConfig>("under a pool's bundle", {
@@ -173,6 +174,17 @@ void check_bundle_name(const std::vector<Field>& fields, const std::vector<PoolC
     }
 }
 
+void check_claimable(const Field& field, const PoolConfig& pool) {
+    if (pool.bundle) {
+        field["bundle"].refuse("a pool with api: dra has no bundles",
+                               "remove it, set preload: true, and claim every NIC");
+    }
+    if (pool.placement == pb::PLACEMENT_PER_DEVICE) {
+        field["placement"].refuse("with api: dra the scheduler chooses the device",
+                                  "remove it, and give the claim a selector");
+    }
+}
+
 // A container may ask for resources of several pools. Where their responses disagree on a variable
 // or a path, the kubelet picks one at random.
 void check_pools(const std::vector<Field>& fields, const std::vector<PoolConfig>& pools) {
@@ -186,6 +198,7 @@ void check_pools(const std::vector<Field>& fields, const std::vector<PoolConfig>
     };
     for (size_t at = 0; at < std::min(fields.size(), pools.size()); ++at) {
         check_name(fields, pools, at);
+        if (pools[at].dra) check_claimable(fields[at], pools[at]);
         if (pools[at].bundle) check_bundle_name(fields, pools, at);
         for (const auto& [name, field] : fields[at]["container"]["env"].entries()) {
             if (field.node.IsScalar()) add(field, name, field.node.Scalar());
@@ -287,6 +300,7 @@ std::string resource_name(const Config& config, const PoolConfig& pool, pb::Unit
         const std::string& name = pool.bundle->name.empty() ? pool.name : pool.bundle->name;
         return name.find('/') != std::string::npos ? name : config.resource_prefix + "/" + name;
     }
+    if (pool.dra) return fmt::format("{}:{}", pool.name, capacity_name(kind));
     const std::string ordinal = device_ordinal ? fmt::format("-{}", *device_ordinal) : "";
     return fmt::format("{}/{}{}-{}", config.resource_prefix, pool.name, ordinal, kind_name(kind));
 }

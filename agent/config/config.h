@@ -65,6 +65,7 @@ struct PoolConfig {
     bool preload = false;             // for its TD and VAR units; a bundle always has it
     std::optional<uint64_t> memlock;  // in bytes
     bool evict_over_use = false;
+    bool dra = false;  // pods get its units by claims, and not from the device plugin
 };
 
 struct Config {
@@ -85,7 +86,8 @@ LoadedConfig parse_config(std::string_view text, std::string_view file_name);
 LoadedConfig load_config(const Path& path);
 
 // rdma/mlx5-td, or rdma/mlx5-0-td with the ordinal of a device in a perDevice pool. A bundle
-// has just its name.
+// has just its name. A pool that is claimed has mlx5:threadDomains and mlx5:vars, which no device
+// plugin's resource can be called.
 std::string resource_name(const Config& config, const PoolConfig& pool, pb::UnitKind kind,
                           std::optional<uint32_t> device_ordinal);
 

@@ -6,6 +6,7 @@
 #include "agent/discovery/sysfs.h"
 #include "agent/take_over/books.h"
 #include "base/host/log.h"
+#include "proto/placement.h"
 #include "wire/protocol.h"
 
 namespace verbshare {
@@ -65,14 +66,14 @@ Result<> DeviceSet::start(const pb::Inventory& last) {
 void DeviceSet::remember(const pb::Inventory& last) {
     all_paused_ = last.all_paused();
     paused_.insert(last.paused().begin(), last.paused().end());
-    for (const pb::Resource& resource : last.resources()) {
-        const auto pool = std::ranges::find(config_.pools, resource.pool(), &PoolConfig::name);
+    for (const pb::Resource* resource : all_resources(last)) {
+        const auto pool = std::ranges::find(config_.pools, resource->pool(), &PoolConfig::name);
         if (pool == config_.pools.end()) continue;
-        const bool bundles = resource.kind() == pb::UNIT_KIND_BUNDLE;
-        for (const pb::Offer& offer : bundles ? resource.bundle_devices() : resource.offers()) {
+        const bool bundles = resource->kind() == pb::UNIT_KIND_BUNDLE;
+        for (const pb::Offer& offer : bundles ? resource->bundle_devices() : resource->offers()) {
             Device& device = device_at(offer.address());
             const Capacity capacity =
-                with_offer(device.capacity(), *pool, resource.kind(), offer.units());
+                with_offer(device.capacity(), *pool, resource->kind(), offer.units());
             device.assign({.info = {.address = offer.address(),
                                     .node = offer.node(),
                                     .mlx5 = true,

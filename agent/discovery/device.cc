@@ -26,6 +26,10 @@ bool is_pci_function(const Path& directory) {
     return address && *address == directory.filename();
 }
 
+bool is_pcie_root(const Path& name) {
+    return name.native().starts_with("pci") && is_pci_function(name.native().substr(3) + ":00.0");
+}
+
 std::string pci_id(const Path& file) {
     const auto id = config::parse_pci_id(attribute(file));
     return id ? *id : "";
@@ -96,6 +100,9 @@ bool read_pci_function(const Path& function, DeviceInfo& device) {
     device.model = device.mlx5 ? model_name(device.device_id) : device.device_id;
     device.numa_node =
         std::max(parse_number<int>(attribute(function / "numa_node")).value_or(-1), -1);
+    // As Kubernetes names it, so that it compares equal to a GPU driver's.
+    const auto root = std::ranges::find_if(function, is_pcie_root);
+    if (root != function.end()) device.pcie_root = root->native();
     return !device.vendor.empty() && !device.driver.empty();
 }
 

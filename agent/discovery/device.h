@@ -25,6 +25,7 @@ struct DeviceInfo {
     // Its netdevs and any bond over them, sorted. Switchdev representors are left out.
     std::vector<std::string> interfaces;
     int numa_node = -1;
+    std::string pcie_root;   // such as pci0000:00
     uint64_t bar_bytes = 0;  // 0 for an SF, whose slice of the parent's BAR sysfs does not show
 
     // For selectors. An SF has its parent's IDs and driver.

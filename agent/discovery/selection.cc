@@ -128,7 +128,8 @@ std::vector<Error> pool_warnings(const PoolConfig& pool,
         if (device->link_type == "infiniband") infiniband.push_back(device->address);
         if (device->link_type == "ether") ether.push_back(device->address);
     }
-    const bool pods_choose = pool.placement == pb::PLACEMENT_PER_DEVICE && !pool.bundle;
+    const bool pods_choose =
+        pool.dra || (pool.placement == pb::PLACEMENT_PER_DEVICE && !pool.bundle);
     if (infiniband.empty() || ether.empty() || pods_choose) return {};
     return {fail(EINVAL, "pool ", pool.name, " mixes InfiniBand (", listed(infiniband),
                  ") and Ethernet (", listed(ether),

@@ -99,7 +99,7 @@ struct Refusals {
     bool are_recent() const { return count > 0 && Clock::now() - last_at < kRemembered; }
 };
 
-// The units of one Allocate call or one run.
+// The units of one record.
 struct Grant {
     // These never change.
     std::string name;

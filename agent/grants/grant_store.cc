@@ -208,10 +208,11 @@ Grants GrantStore::all() const {
     return grants;
 }
 
-Grants GrantStore::in_use() const {
+Grants GrantStore::in_use(bool until_told) const {
     Grants grants = all();
-    std::erase_if(grants, [](const GrantPtr& grant) {
-        return grant->over || !grant->in_use.value_or(!grant->opened || !grant->run.empty());
+    std::erase_if(grants, [until_told](const GrantPtr& grant) {
+        const bool presumed = until_told || !grant->opened || !grant->run.empty();
+        return grant->over || !grant->in_use.value_or(presumed);
     });
     return grants;
 }

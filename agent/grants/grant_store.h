@@ -46,7 +46,8 @@ public:
     GrantPtr with_record(int fd) const;
     Grants all() const;
     // Those that a container has, whether or not they have a lease.
-    Grants in_use() const;
+    // With `until_told`, any grant counts until its source has said otherwise.
+    Grants in_use(bool until_told = false) const;
 
 private:
     GrantPtr load(const Path& directory, const std::string& run);

@@ -16,11 +16,11 @@ struct Supply {
 
 Supply supply_of(const pb::Inventory& inventory, const std::string& pool, pb::UnitKind kind) {
     Supply supply;
-    for (const pb::Resource& resource : inventory.resources()) {
-        if (resource.pool() != pool || resource.kind() != kind) continue;
-        supply.placement = resource.placement();
-        for (const pb::Offer& offer : resource.offers()) {
-            supply.resource[offer.address()] = &resource;
+    for (const pb::Resource* resource : all_resources(inventory)) {
+        if (resource->pool() != pool || resource->kind() != kind) continue;
+        supply.placement = resource->placement();
+        for (const pb::Offer& offer : resource->offers()) {
+            supply.resource[offer.address()] = resource;
             const std::string where = offer.address().empty() ? "" : offer.address() + ": ";
             if (offer.has_fault()) supply.fault = " (" + where + offer.fault().message() + ")";
             for (uint32_t index = 0; index < offer.units(); ++index) {
@@ -54,10 +54,10 @@ Result<std::vector<pb::GrantRecord>> plan_run(const pb::Inventory& inventory,
     if (request.td_units() == 0 && request.var_units() == 0 && request.bundles() == 0)
         return fail(EINVAL, "a run needs a unit").with_fix("pass --bundle, --td or --var");
     std::vector<std::string> pools;
-    for (const pb::Resource& resource : inventory.resources()) {
-        const bool chosen = request.pool().empty() || request.pool() == resource.pool();
-        if (chosen && std::ranges::count(pools, resource.pool()) == 0)
-            pools.push_back(resource.pool());
+    for (const pb::Resource* resource : all_resources(inventory)) {
+        const bool chosen = request.pool().empty() || request.pool() == resource->pool();
+        if (chosen && std::ranges::count(pools, resource->pool()) == 0)
+            pools.push_back(resource->pool());
     }
     if (pools.empty())
         return fail(ENOENT, "no such pool has a device").with_fix("see verbsharectl devices");

@@ -2,6 +2,7 @@
 
 #include "agent/discovery/selection.h"
 #include "base/host/log.h"
+#include "proto/placement.h"
 
 namespace verbshare {
 
@@ -55,12 +56,12 @@ void log_fault_change(const Device& device, const pb::Fault& now) {
 
 void log_offer_changes(const pb::Inventory& before, const std::vector<Account>& accounts) {
     std::map<std::string_view, std::array<uint32_t, kUnitKinds.size()>> offered;
-    for (const pb::Resource& resource : before.resources()) {
-        for (const pb::Offer& offer : resource.offers()) {
-            offered[offer.address()][resource.kind()] = offer.units();
+    for (const pb::Resource* resource : all_resources(before)) {
+        for (const pb::Offer& offer : resource->offers()) {
+            offered[offer.address()][resource->kind()] = offer.units();
         }
-        for (const pb::Offer& offer : resource.bundle_devices()) {
-            offered[offer.address()][resource.kind()] = offer.units();
+        for (const pb::Offer& offer : resource->bundle_devices()) {
+            offered[offer.address()][resource->kind()] = offer.units();
         }
     }
     std::set<const PoolConfig*> changed_pools;

@@ -22,7 +22,7 @@ void count_units(Account& account, Grants grants) {
 
     Health health = assess(device, account.in_use.units);
     // Whoever hands out a resource's units knows neither of a run's, nor of those that were
-    // granted under a name that the config has since changed.
+    // granted under a name, or through an API, that the config has since changed.
     for (const GrantPtr& grant : account.in_use.grants) {
         for (const UnitKey unit : grant->share_on(device.address())->units) {
             const bool foreign =
@@ -42,7 +42,7 @@ void count_units(Account& account, Grants grants) {
 
 pb::Resource& add_resource(pb::Inventory& inventory, const PoolConfig& pool, pb::UnitKind kind,
                            const std::string& name) {
-    pb::Resource& resource = *inventory.add_resources();
+    pb::Resource& resource = pool.dra ? *inventory.add_claimable() : *inventory.add_resources();
     resource.set_name(name);
     resource.set_pool(pool.name);
     resource.set_kind(kind);
@@ -55,6 +55,19 @@ pb::Resource& add_resource(pb::Inventory& inventory, const PoolConfig& pool, pb:
     return resource;
 }
 
+pb::Traits traits_of(const Device& device) {
+    const DeviceInfo& info = device.assignment().info;
+    pb::Traits traits;
+    traits.set_pcie_root(info.pcie_root);
+    traits.set_numa_node(info.numa_node);
+    traits.set_link_type(info.link_type);
+    traits.set_model(info.model);
+    traits.set_firmware(info.firmware);
+    traits.mutable_interfaces()->Assign(info.interfaces.begin(), info.interfaces.end());
+    traits.set_blueflame(device.limits() && device.limits()->blueflame);
+    return traits;
+}
+
 void add_offer(pb::Resource& resource, const Account& account) {
     const Assignment& given = account.device->assignment();
     const bool of_bundles = resource.kind() == pb::UNIT_KIND_BUNDLE;
@@ -63,6 +76,7 @@ void add_offer(pb::Resource& resource, const Account& account) {
     offer.set_units(account.device->capacity().units_of(resource.kind()));
     offer.set_numa_node(given.pool->numa_hints ? given.info.numa_node : -1);
     offer.set_node(given.info.node);
+    if (given.pool->dra) *offer.mutable_traits() = traits_of(*account.device);
     if (!given.present)
         offer.set_absent_since_unix_seconds(unix_seconds_of(account.device->last_present()));
     if (!account.fault.reason().empty()) *offer.mutable_fault() = account.fault;

@@ -54,6 +54,7 @@ void describe_units(pb::UnitStatus& out, const Account& account, pb::UnitKind ki
     out.set_resource(account.resources[kind]);
     out.set_pool(account.device->assignment().pool->name);
     out.set_device(kind == pb::UNIT_KIND_BUNDLE ? "all" : account.device->address());
+    out.set_dra(account.device->assignment().pool->dra);
     out.set_units(units);
     out.set_granted(std::ranges::count_if(in_use, listed));
     out.set_unhealthy(std::ranges::count_if(unhealthy, [&](UnitKey unit) {

@@ -46,6 +46,10 @@ void ControlCalls::handle(const pb::Request& request, Session& session, const Re
             session.plugin = std::make_shared<pb::PluginRequest>(request.plugin());
             plugin_ = session.plugin;
             return respond(pb::Reply());
+        case pb::Request::kDriver:
+            session.plugin = std::make_shared<pb::PluginRequest>(request.driver());
+            driver_ = session.plugin;
+            return respond(pb::Reply());
         case pb::Request::kPause:
             return once_ready([=, this, &session] { pause(request.pause(), session, respond); });
         case pb::Request::kRun:
@@ -60,7 +64,7 @@ void ControlCalls::handle(const pb::Request& request, Session& session, const Re
 pb::Reply ControlCalls::status() const {
     pb::Reply reply;
     pb::Status& status = *reply.mutable_status();
-    const auto accounts = draw_up_accounts(the_.config, the_.devices.all(), the_.grants.in_use());
+    const auto accounts = the_.accounts();
     status = describe_node(the_.config, accounts);
     add_notices(status, accounts, the_.grants.all());
     status.set_version(VERBSHARE_VERSION);
@@ -76,6 +80,11 @@ pb::Reply ControlCalls::status() const {
         *status.mutable_registered() = plugin->registered();
         if (plugin->has_broken() && !the_.reconciler.broken())
             *status.add_problems() = plugin->broken();
+    }
+    if (const auto driver = driver_.lock()) {
+        status.set_driver_connected(true);
+        status.mutable_registered()->MergeFrom(driver->registered());
+        if (driver->has_broken()) *status.mutable_driver_problem() = driver->broken();
     }
     for (const auto& problem : {the_.devices.driver_problem(), the_.reconciler.broken(),
                                 the_.pod_files.problem(), set_aside_problem(the_.state)}) {
@@ -171,10 +180,10 @@ bool ControlCalls::has_other_source() const {
         return std::ranges::any_of(grants,
                                    [](const GrantPtr& grant) { return grant->run.empty(); });
     };
-    return !plugin_.expired() ||
-           std::ranges::any_of(
-               draw_up_accounts(the_.config, the_.devices.all(), the_.grants.in_use()),
-               [&](const Account& account) { return has_other(account.in_use.grants); });
+    return !plugin_.expired() || !driver_.expired() ||
+           std::ranges::any_of(the_.accounts(), [&](const Account& account) {
+               return has_other(account.in_use.grants);
+           });
 }
 
 }  // namespace verbshare

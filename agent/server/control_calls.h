@@ -28,8 +28,9 @@ private:
     bool has_other_source() const;
 
     Agent& the_;
-    // A plugin's session owns what it declared.
+    // A source's session owns what it declared.
     std::weak_ptr<pb::PluginRequest> plugin_;
+    std::weak_ptr<pb::PluginRequest> driver_;
 };
 
 }  // namespace verbshare

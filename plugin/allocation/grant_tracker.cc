@@ -1,7 +1,5 @@
 #include "plugin/allocation/grant_tracker.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
 #include "base/fd.h"
@@ -12,25 +10,6 @@ namespace {
 
 // In a grant's directory: its pod, as a pb::Container, if no list could tell that again.
 constexpr const char* kGrantPodFile = "pod";
-
-// Without O_NONBLOCK, a pod's file lease on its record would stall the plugin.
-Result<> read_grant_file(const Path& path, google::protobuf::MessageLite& message) {
-    const auto fd = open_file(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
-    if (!fd) return fd.error();
-    const auto bytes = read_to_end(fd->get(), kMaxStateFileSize);
-    return bytes ? decode_state(*bytes, message) : bytes.error().within(path);
-}
-
-// Whether a file that could not be read may be sound. The agent sets the others aside.
-bool may_pass(int error) {
-    return error == EAGAIN || error == EMFILE || error == ENFILE || error == ENOMEM || error == EIO;
-}
-
-Result<> mark_over(const StateDir& state, const std::string& name) {
-    mkdir(state.over().c_str(), 0700);  // in case it was removed; the open reports any failure
-    const auto made = open_file((state.over() / name).c_str(), O_WRONLY | O_CREAT, 0600);
-    return made ? Result<>() : made.error();
-}
 
 pb::Container init_container_of(const PodName& pod) {
     pb::Container container;
@@ -49,7 +28,7 @@ Result<> GrantTracker::load(Clock::time_point now) {
         if (access((state_.over() / name).c_str(), F_OK) == 0) continue;
         pb::GrantRecord record;
         const auto read = read_grant_file(state_.grants() / name / kGrantRecordFile, record);
-        if (may_pass(read.code())) outcome = read;
+        if (may_be_read_later(read.code())) outcome = read;
         Grant* grant = read ? insert(name, record, now) : nullptr;
         if (grant == nullptr) continue;
         loaded.push_back(name);

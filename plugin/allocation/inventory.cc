@@ -75,11 +75,6 @@ const pb::Resource* find_resource(const pb::Inventory& inventory, std::string_vi
     return found == inventory.resources().end() ? nullptr : &*found;
 }
 
-const pb::Offer* find_offer(const pb::Resource& resource, std::string_view address) {
-    const auto found = std::ranges::find(resource.offers(), address, &pb::Offer::address);
-    return found == resource.offers().end() ? nullptr : &*found;
-}
-
 const pb::Resource* find_sibling(const pb::Inventory& inventory, const pb::Resource& resource) {
     for (const pb::Resource& other : inventory.resources()) {
         if (other.pool() != resource.pool() || other.kind() == resource.kind()) continue;

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/unit.h"
+#include "proto/placement.h"
 
 // Checks the agent's inventory, and the kubelet's device IDs against it.
 namespace verbshare::plugin {
@@ -16,7 +16,6 @@ Result<> check_inventory(const pb::Inventory& inventory);
 
 // These return null if there is none.
 const pb::Resource* find_resource(const pb::Inventory& inventory, std::string_view name);
-const pb::Offer* find_offer(const pb::Resource& resource, std::string_view address);
 // The -var resource on the devices of a -td one, or the other way round.
 const pb::Resource* find_sibling(const pb::Inventory& inventory, const pb::Resource& resource);
 bool offers_unit(const pb::Resource& resource, const Unit& unit);

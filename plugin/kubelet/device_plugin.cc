@@ -5,6 +5,8 @@
 #include "base/host/log.h"
 #include "plugin/kubelet/client.h"
 #include "plugin/kubelet/messages.h"
+#include "proto/container_edits.h"
+#include "proto/kubelet/server.h"
 
 namespace verbshare::plugin {
 namespace {
@@ -18,13 +20,6 @@ constexpr int kMaxStartsUnderWay = 256;
 // A grant's whole name is as good as its credential.
 constexpr size_t kLoggedNameLength = 8;
 
-// ServerContext::deadline() would go by the wall clock.
-Clock::duration time_left(const grpc::ServerContext& context) {
-    const gpr_timespec left = gpr_convert_clock_type(context.raw_deadline(), GPR_TIMESPAN);
-    return left.tv_sec >= kPreStartLimit / 1s ? kPreStartLimit
-                                              : 1s * left.tv_sec + 1ns * left.tv_nsec;
-}
-
 grpc::StatusCode status_code(int error) {
     if (error == EINVAL) return grpc::INVALID_ARGUMENT;
     if (error == ENOSPC || error == EDQUOT) return grpc::RESOURCE_EXHAUSTED;
@@ -37,10 +32,7 @@ Result<> DevicePlugin::start() {
     grpc::ServerBuilder builder;
     builder.RegisterService(this);
     builder.SetMaxReceiveMessageSize(kMaxMessageSize);
-    // A local socket has no bandwidth to estimate, and the probes would wake an idle plugin.
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-    builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
-    server_ = builder.BuildAndStart();
+    server_ = start_local_server(builder);
     if (!server_) return fail(EIO, "cannot start gRPC").with_fix("its own message is above");
     return {};
 }
@@ -215,7 +207,7 @@ grpc::Status DevicePlugin::PreStartContainer(Context* context,
     const std::string resource = resource_of(*context);
     const Result<> outcome =
         ++starts_under_way_ <= kMaxStartsUnderWay
-            ? pre_start(resource, request->devices_ids(), time_left(*context))
+            ? pre_start(resource, request->devices_ids(), answer_by(*context, kPreStartLimit))
             : fail(ETIME, kMaxStartsUnderWay, " containers are starting already")
                   .with_fix("the kubelet will try again");
     --starts_under_way_;
@@ -223,9 +215,7 @@ grpc::Status DevicePlugin::PreStartContainer(Context* context,
 }
 
 Result<> DevicePlugin::pre_start(const std::string& resource, const Ids& ids,
-                                 Clock::duration time_left) {
-    // Early enough that the pod's event has our reason, and not just the kubelet's timeout.
-    const auto deadline = Clock::now() + time_left * 5 / 6;
+                                 Clock::time_point deadline) {
     if (is_of_earlier_plugin(*inventory(), resource, ids)) return {};
     // These need not be listed either: a grant is honoured after its pool has shrunk.
     const auto units = parse_units(ids);

@@ -9,11 +9,11 @@
 #include "plugin/agent_link.h"
 #include "plugin/allocation/admission.h"
 #include "plugin/allocation/grant_tracker.h"
-#include "plugin/allocation/grant_writer.h"
 #include "plugin/allocation/inventory.h"
 #include "plugin/kubelet/endpoint.h"
 #include "plugin/kubelet/pod_lister.h"
 #include "plugin/metrics/collectors.h"
+#include "proto/grant_writer.h"
 #include "proto/kubelet/device_plugin.grpc.pb.h"
 
 namespace verbshare::plugin {
@@ -77,7 +77,7 @@ private:
                     v1beta1::PreferredAllocationResponse& response);
     Result<> allocate(const std::string& name, const v1beta1::AllocateRequest& request,
                       v1beta1::AllocateResponse& response);
-    Result<> pre_start(const std::string& resource, const Ids& ids, Clock::duration time_left);
+    Result<> pre_start(const std::string& resource, const Ids& ids, Clock::time_point deadline);
     // It waits for one that is not `known`, but only for a second.
     Inventory inventory(const Inventory& known = nullptr);
     std::string resource_of(const Context& context);

@@ -18,12 +18,6 @@ inline constexpr size_t kMaxListSize = 4 << 20;
 // health.
 v1beta1::ListAndWatchResponse list_units(const pb::Inventory& inventory, const std::string& name);
 
-// What a container gets with the grant of these listed units.
-v1beta1::ContainerAllocateResponse container_edits(const pb::Resource& resource,
-                                                   const std::vector<Unit>& units,
-                                                   const Path& grant,
-                                                   const Path& pod_files /* or empty */);
-
 // Units are told from other plugins' devices by their form, since a pod may outlive its resource's
 // place in the inventory.
 Owners owners_in(const v1::ListPodResourcesResponse& pods, Clock::time_point asked);

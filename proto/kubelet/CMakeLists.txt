@@ -2,7 +2,8 @@ verbshare_leave_uninstrumented()
 
 add_library(verbshare_kubelet_proto STATIC)
 verbshare_generate_protobuf(verbshare_kubelet_proto
-    proto/kubelet/device_plugin.proto proto/kubelet/pod_resources.proto)
+    proto/kubelet/device_plugin.proto proto/kubelet/pod_resources.proto
+    proto/kubelet/dra.proto proto/kubelet/plugin_registration.proto)
 
 # gRPC without TLS, since it only ever speaks on Unix sockets. Its archives are used where there are
 # any: loading it as some forty shared libraries doubles a program's memory and start-up time.
@@ -30,7 +31,7 @@ endif()
 # The generated services and stubs.
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
-foreach(api device_plugin pod_resources)
+foreach(api device_plugin dra plugin_registration pod_resources)
     set(stem ${generated}/proto/kubelet/${api})
     add_custom_command(OUTPUT ${stem}.grpc.pb.cc ${stem}.grpc.pb.h
         COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --grpc_out ${generated}

@@ -2,7 +2,7 @@
 // two devices of which the second is paused, and a started container's grants on the first.
 #include <iostream>
 
-#include "plugin/allocation/grant_writer.h"
+#include "proto/grant_writer.h"
 #include "tests/support/checks.h"
 #include "tests/support/node.h"
 
@@ -20,7 +20,7 @@ void record(const Path& folder) {
     must(node.call(pause));
 
     const pb::Inventory inventory = node.inventory();
-    plugin::GrantWriter writer(node.state());
+    GrantWriter writer(node.state());
     for (const pb::Resource& resource : inventory.resources()) {
         const auto units = resource.kind() == pb::UNIT_KIND_TD ? node.units(resource.kind(), 1, 2)
                                                                : node.units(resource.kind(), 0, 1);

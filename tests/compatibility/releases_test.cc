@@ -3,6 +3,7 @@
 #include "plugin/allocation/grant_tracker.h"
 #include "plugin/allocation/inventory.h"
 #include "plugin/kubelet/messages.h"
+#include "proto/container_edits.h"
 #include "tests/support/checks.h"
 #include "tests/support/node.h"
 
@@ -86,7 +87,7 @@ TEST_P(Release, PluginServesTheKubeletFromTheOldState) {
     EXPECT_EQ(resource.placement(), pb::PLACEMENT_SPREAD);
     const auto units =
         must(plugin::parse_listed_units({kTdUnits.begin(), kTdUnits.end()}, resource));
-    const auto edits = plugin::container_edits(resource, units, "/grant", "");
+    const auto edits = container_edits(resource, units, "/grant", "");
     EXPECT_EQ(edits.envs().at("GREETING"), "hello");
     EXPECT_EQ(edits.mounts(1).host_path(), "/opt/data");
     EXPECT_EQ(edits.mounts(1).container_path(), "/data");

@@ -9,6 +9,7 @@
 #include "agent/grants/runs.h"
 #include "plugin/allocation/inventory.h"
 #include "plugin/kubelet/messages.h"
+#include "proto/container_edits.h"
 #include "proto/state_dir.h"
 #include "tests/fuzz/target.h"
 
@@ -81,7 +82,7 @@ void use_resource(const pb::Inventory& inventory, const pb::Resource& resource) 
     if (ids.empty()) return;
     const auto units = plugin::parse_listed_units(ids, resource);
     require(!!units, "a listed unit can be allocated");
-    const auto edits = plugin::container_edits(resource, *units, "/grant", "");
+    const auto edits = container_edits(resource, *units, "/grant", "");
     require(Path(edits.mounts(0).container_path()).lexically_normal().parent_path() ==
                 "/run/verbshare/grants",
             "a grant is mounted in the directory of grants");

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "base/host/log.h"
-#include "kube/reporter.h"
+#include "kube/events/reporter.h"
 
 namespace verbshare::kube {
 
@@ -57,6 +57,11 @@ public:
     PlayedCluster() {
         log::configure({.level = "error"});
         restart();
+    }
+
+    Answer watch(const std::string&, const std::string&, const std::function<bool()>&) override {
+        ADD_FAILURE() << "the reporter watches nothing";
+        return {};
     }
 
     void restart() { reporter_.emplace(*this, Reporter::Options{"node-1", 60s}); }

@@ -1,4 +1,4 @@
-#include "plugin/allocation/grant_writer.h"
+#include "proto/grant_writer.h"
 
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -7,7 +7,7 @@
 
 #include "base/host/file_id.h"
 
-namespace verbshare::plugin {
+namespace verbshare {
 namespace {
 
 // Enough for the calls that can come before they are replaced.
@@ -126,4 +126,4 @@ Error GrantWriter::cannot_write(int code) const {
         .with_fix(full ? "free some space on that file system" : "make that directory writable");
 }
 
-}  // namespace verbshare::plugin
+}  // namespace verbshare

@@ -2,7 +2,7 @@
 
 #include "base/host/event_loop.h"
 #include "kube/api.pb.h"
-#include "kube/troubles.h"
+#include "kube/events/troubles.h"
 
 namespace verbshare::kube {
 

@@ -2,7 +2,7 @@
 
 #include "base/host/token_bucket.h"
 #include "kube/api_client.h"
-#include "kube/history.h"
+#include "kube/events/history.h"
 
 namespace verbshare::kube {
 
@@ -46,7 +46,7 @@ private:
     TokenBucket pod_turns_{2, 50};
     uint64_t turn_ = 0;
 
-    std::chrono::seconds outage_pause_{};
+    OutagePause outage_pause_{options_.node};
     Clock::time_point quiet_until_;
 };
 

@@ -8,13 +8,14 @@
 #include "proto/state.pb.h"
 #include "proto/state_dir.h"
 
-namespace verbshare::plugin {
+namespace verbshare {
 
 // Makes grants. It never removes one: that is the agent's job.
 class GrantWriter {
 public:
-    explicit GrantWriter(const StateDir& state)
-        : drafts_(state.drafts()), grants_(state.grants()) {}
+    explicit GrantWriter(const StateDir& state) : GrantWriter(state, state.drafts()) {}
+    GrantWriter(const StateDir& state, Path drafts)
+        : drafts_(std::move(drafts)), grants_(state.grants()) {}
 
     // Makes the grants to come younger than this, although the clock may have been set back.
     void continue_after(int64_t unix_nanos);
@@ -50,4 +51,4 @@ private:
     std::deque<Draft> prepared_;  // oldest first
 };
 
-}  // namespace verbshare::plugin
+}  // namespace verbshare

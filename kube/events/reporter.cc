@@ -1,4 +1,4 @@
-#include "kube/reporter.h"
+#include "kube/events/reporter.h"
 
 #include <algorithm>
 
@@ -225,12 +225,8 @@ Answer Reporter::call(Verb verb, const std::string& path, const Api::Message* bo
     Answer answer = api_.call(verb, path, body, reply);
     log::debug("API call", {{"path", path}});
     if (answer.outcome == Outcome::kUnavailable) {
-        outage_pause_ = std::clamp(2 * outage_pause_, 1s, 30s);
-        // Up to a quarter more, so that a fleet does not come back in step.
-        const Clock::duration pause = std::clamp(answer.retry_after, outage_pause_, 300s);
-        const auto spread = static_cast<int>(std::hash<std::string>()(options_.node) % 25);
-        quiet_until_ = now.steady + pause + pause * spread / 100;
-    } else if (std::exchange(outage_pause_, 0s) > 0s) {
+        quiet_until_ = now.steady + outage_pause_.next(answer);
+    } else if (outage_pause_.reset()) {
         log::info("the API server answers again");
     }
     if (!answer)

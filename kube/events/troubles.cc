@@ -1,4 +1,4 @@
-#include "kube/troubles.h"
+#include "kube/events/troubles.h"
 
 #include <algorithm>
 
@@ -13,6 +13,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kRestartGrace = 3s;
+// The kubelet looks for new drivers once a second, and the slices come after that.
+constexpr auto kDriverGrace = 10s;
 constexpr auto kStartGrace = 30s;
 constexpr int64_t kStuckDrainingSeconds = 300;
 
@@ -82,6 +84,16 @@ void add_problems(Troubles& troubles, const pb::Status& status) {
 void add_registrations(Troubles& troubles, const pb::Status& status) {
     for (const pb::UnitStatus& units : status.units()) {
         if (std::ranges::count(status.registered(), units.resource()) > 0) continue;
+        if (units.dra()) {
+            add(troubles, "RDMAClaimsNotOffered", "",
+                status.has_driver_problem()
+                    ? sentence_of(status.driver_problem())
+                    : "no DRA driver offers pool " + units.pool() +
+                          "; set dra.enabled, and see the log of the container kube in this "
+                          "node's verbshare pod")
+                .grace = kDriverGrace;
+            continue;
+        }
         add(troubles, "RDMANotRegistered", units.resource(),
             "the kubelet does not see " + units.resource() +
                 (status.plugin_connected()
@@ -109,6 +121,7 @@ void add_notices(Troubles& troubles, const pb::Status& status) {
         const pb::Container& owner = first.container();
         // The kubelet does not tell an init container's name.
         std::string where = owner.name().empty() ? "a container" : "container " + owner.name();
+        if (owner.name().starts_with("claim:")) where = "claim " + owner.name().substr(6);
         if (notices.size() > 1) where += ", on " + std::to_string(notices.size()) + " devices";
         if (first.count() > 1) where += ", " + std::to_string(first.count()) + " times";
         troubles[key] = {

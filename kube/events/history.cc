@@ -1,4 +1,4 @@
-#include "kube/history.h"
+#include "kube/events/history.h"
 
 namespace verbshare::kube {
 namespace {
