@@ -48,9 +48,13 @@ int main(int argc, char** argv) {
     printf("%s: VAR page %u is %u bytes at offset %#" PRIx64 " of fd %d\n", device->name,
            var->page_id, var->length, var->mmap_offset, device->context->cmd_fd);
 
-    /* The queue's descriptors must be written before the NIC hears of them. This is enough on
-     * x86-64; other processors need their barrier for device memory. */
+    /* The queue's descriptors must be written before the NIC hears of them. On arm64 C's fence
+     * orders stores only among the processors, and the NIC is outside them. */
+#ifdef __aarch64__
+    __asm__ volatile("dmb oshst" ::: "memory");
+#else
     atomic_thread_fence(memory_order_seq_cst);
+#endif
     *(volatile uint32_t*)var->doorbell = htole32(QUEUE_INDEX);
 
     /* After a reset the page swallows writes, and only this tells. */
