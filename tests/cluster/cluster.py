@@ -1,4 +1,4 @@
-"""A one-node cluster that lives as long as a `with` block, and its API."""
+"""A cluster that lives as long as a `with` block, and its API."""
 
 import contextlib
 import http.client
@@ -56,13 +56,16 @@ def wait_for(what: str, probe: Callable[[], T | None], seconds: float = 120) -> 
 
 
 class Cluster:
-    def __init__(self, state: Path, kubelet_root: str) -> None:
+    """The API, and one node, on which the commands run."""
+
+    def __init__(self, state: Path, settings: dict[str, str], node: str = "one-node") -> None:
         self.state = state
-        self.kubelet_root = kubelet_root
+        self.settings = settings
+        self.node = node
         self.proxy: subprocess.Popen[bytes] | None = None
 
     def rig(self, *arguments: str | Path, stdin: str = "") -> str:
-        return run(RIG, "--state", self.state, *arguments, stdin=stdin)
+        return run(RIG, "--state", self.state, "--node", self.node, *arguments, stdin=stdin, env=self.settings)
 
     def run(self, *command: str | Path, stdin: str = "") -> str:
         """Runs a command on the node, at the top of the source tree."""
@@ -73,13 +76,19 @@ class Cluster:
         # On cgroup v2 the rig needs a cgroup to itself.
         needs_scope = all(map(os.path.exists, ["/sys/fs/cgroup/cgroup.controllers", "/run/systemd/system"]))
         scope = ["systemd-run", "--quiet", "--scope", "-p", "Delegate=yes"] if needs_scope else []
-        run(*scope, RIG, "--state", self.state, "up", env={"CLUSTER_KUBELET_ROOT": self.kubelet_root})
+        run(*scope, RIG, "--state", self.state, "up", env=self.settings)
         # A request through the proxy costs a hundredth of a kubectl, which matters when polling.
         (self.state / "api").unlink(missing_ok=True)
         self.proxy = subprocess.Popen(
             [RIG, "--state", self.state, "exec", "kubectl", "proxy", "--unix-socket", self.state / "api"],
             stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         wait_for("the API's proxy", lambda: self.request("GET", "/readyz"))
+
+    def add_node(self, **settings: str) -> "Cluster":
+        """Returns the same cluster, as seen from its second node."""
+        second = Cluster(self.state, self.settings | settings, "second-node")
+        second.rig("add-node")
+        return second
 
     def down(self) -> None:
         self.rig("down")
@@ -107,7 +116,7 @@ class Cluster:
 
     def node_resources(self, field: str) -> dict[str, int]:
         """The node's "capacity" or "allocatable" of our resources, without those it has none of."""
-        resources = self.get("/api/v1/nodes/one-node")["status"][field]
+        resources = self.get(f"/api/v1/nodes/{self.node}")["status"][field]
         return {name: int(count) for name, count in resources.items() if "/" in name and count != "0"}
 
     def capacities_since(self, version: str) -> list[Object]:
@@ -122,11 +131,12 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def new_cluster(kubelet_root: str = "/var/lib/kubelet") -> Iterator[Cluster]:
+def new_cluster(kubelet_root: str = "/var/lib/kubelet", feature_gates: str = "DRAConsumableCapacity=true") -> Iterator[Cluster]:
     check = subprocess.run([RIG, "check"], capture_output=True, text=True)
     if check.returncode != 0:
         raise Unavailable(check.stderr.strip())
-    cluster = Cluster(Path(tempfile.mkdtemp(prefix="verbshare-cluster-")), kubelet_root)
+    cluster = Cluster(Path(tempfile.mkdtemp(prefix="verbshare-cluster-")),
+                      {"CLUSTER_KUBELET_ROOT": kubelet_root, "CLUSTER_FEATURE_GATES": feature_gates})
     # A detached shell cleans up when its stdin closes, so even SIGKILL leaves no cluster behind.
     script = 'cat; "$0" --state "$1" down && rm -rf "$1"'
     with subprocess.Popen(["setsid", "--fork", "sh", "-c", script, RIG, cluster.state],

@@ -58,11 +58,26 @@ make_cgroups() {
         mkdir "$dir"
         echo "$dir" >>"$state/cgroups"
         ! is_cgroup_v2 || delegate_to "$dir"
-        if [[ $controllers == cpuset ]]; then
-            cat "$dir/../cpuset.cpus" >"$dir/cpuset.cpus"
-            cat "$dir/../cpuset.mems" >"$dir/cpuset.mems"
-        fi
+        inherit_cpuset "$dir"
     done <<<"$memberships"
+}
+
+# The same for the second node, whose cgroups are below the first's.
+nest_cgroups() {
+    local dir
+    while read -r dir; do
+        mkdir "$dir/$node"
+        echo "$dir/$node" >>"$state/cgroups"
+        inherit_cpuset "$dir/$node"
+    done <"$cluster/cgroups"
+}
+
+# In v1 a new cpuset has no CPUs and no memory nodes.
+inherit_cpuset() {
+    if ! is_cgroup_v2 && [[ -e $1/cpuset.cpus ]]; then
+        cat "$1/../cpuset.cpus" >"$1/cpuset.cpus"
+        cat "$1/../cpuset.mems" >"$1/cpuset.mems"
+    fi
 }
 
 join_cgroups() {

@@ -14,7 +14,8 @@ make_pki() {
     make_cert server /CN=kube-apiserver "${signed[@]}" \
         -addext "subjectAltName=IP:$API_IP,DNS:kubernetes.default.svc"
     make_cert admin /O=system:masters/CN=admin "${signed[@]}"
-    make_cert kubelet "/O=system:nodes/CN=system:node:$NODE" "${signed[@]}"
+    make_cert one-node /O=system:nodes/CN=system:node:one-node "${signed[@]}"
+    make_cert second-node /O=system:nodes/CN=system:node:second-node "${signed[@]}"
     make_cert service-account /CN=service-account
 }
 
@@ -53,23 +54,24 @@ END
 }
 
 write_config() {
-    write_kubeconfig admin
-    write_kubeconfig kubelet
+    ! is_first || write_kubeconfig admin
+    write_kubeconfig "$node"
     write_containerd_config
-    echo "127.0.0.1 localhost"$'\n'"$NODE_IP $NODE" >"$etc/hosts"
+    echo "127.0.0.1 localhost"$'\n'"$node_ip $node" >"$etc/hosts"
     : >"$etc/resolv.conf"
 
     cat >"$etc/cni/bridge.conflist" <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{
   "type": "bridge", "bridge": "cni0",
   "ipam": {"type": "host-local", "dataDir": "/run/cni-ipam", "subnet": "$POD_CIDR",
-           "gateway": "$NODE_IP", "routes": [{"dst": "$SERVICE_CIDR", "gw": "$NODE_IP"}]}}]}
+           "rangeStart": "${node_ip%.*}.2", "rangeEnd": "${node_ip%.*}.254",
+           "gateway": "$node_ip", "routes": [{"dst": "$SERVICE_CIDR", "gw": "$FIRST_IP"}]}}]}
 END
 
     cat >"$etc/kubelet.yaml" <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-address: $NODE_IP
+address: $node_ip
 authentication: {x509: {clientCAFile: "$pki/ca.crt"}}
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 cgroupDriver: cgroupfs

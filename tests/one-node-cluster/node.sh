@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # one-node-cluster sets the variables
-# What runs inside the node's namespaces.
+# What runs inside a node's namespaces.
 
 set_up_mounts() {
     local hierarchies target type options
@@ -56,13 +56,18 @@ set_up_mounts() {
 }
 
 set_up_network() {
-    hostname "$NODE"
+    hostname "$node"
     ip link set lo up
-    ip address add "$API_IP/32" dev lo
     # A fixed MAC address; otherwise it changes as pods come and go.
-    ip link add cni0 address 02:00:0a:58:00:01 type bridge
-    ip address add "$NODE_IP/${POD_CIDR#*/}" dev cni0
+    ip link add cni0 address "02:00:0a:58:0$(cut -d. -f3 <<<"$node_ip"):01" type bridge
+    ip address add "$node_ip/${POD_CIDR#*/}" dev cni0
     ip link set cni0 up
+    if is_first; then
+        ip address add "$API_IP/32" dev lo
+    else
+        wait_for 30 "the link to the first node's bridge" ip link set uplink master cni0 up
+        ip route add "$SERVICE_CIDR" via "$FIRST_IP"
+    fi
 }
 
 # daemon PROGRAM ARG...: keeps PROGRAM running in the background.
@@ -86,7 +91,7 @@ node_start() {
         set_controllers + "$root"
     fi
     exec unshare --net --mount --pid --uts --ipc --mount-proc --fork --kill-child \
-        "$self" --state "$state" node-init
+        "$self" --state "$cluster" --node "$node" node-init
 }
 
 # Process 1 of the node.
@@ -97,6 +102,22 @@ node_init() {
     local gates=--feature-gates=${CLUSTER_FEATURE_GATES:-}
 
     daemon containerd --config "$etc/containerd.toml"
+    ! is_first || start_api_server
+    wait_for 30 containerd ctr version
+    import_base_images
+    wait_for 120 "the API server" kubectl get --raw /readyz
+
+    ! is_first || start_controllers
+    daemon kubelet "$gates" --kubeconfig "$pki/$node.kubeconfig" --config "$etc/kubelet.yaml" \
+        --node-ip "$node_ip" --root-dir "${CLUSTER_KUBELET_ROOT:-/var/lib/kubelet}" -v 2
+
+    wait_for 120 "the node" node_is_ready
+    wait_for 60 "the default service account" kubectl get serviceaccount default
+    touch "$state/ready"
+    wait
+}
+
+start_api_server() {
     daemon etcd --data-dir /var/lib/etcd \
         --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 \
         --listen-peer-urls http://127.0.0.1:2380
@@ -111,28 +132,19 @@ node_init() {
         --service-account-issuer https://kubernetes.default.svc \
         --service-account-key-file "$pki/service-account.crt" \
         --service-account-signing-key-file "$pki/service-account.key"
+}
 
-    wait_for 30 containerd ctr version
-    import_base_images
-    wait_for 120 "the API server" kubectl get --raw /readyz
-
+start_controllers() {
     daemon kube-controller-manager "$gates" --kubeconfig "$KUBECONFIG" \
         --leader-elect=false --secure-port 0 --root-ca-file "$pki/ca.crt" \
         --service-account-private-key-file "$pki/service-account.key" \
         --flex-volume-plugin-dir /var/lib/kubelet/volume-plugins
     daemon kube-scheduler "$gates" --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
-    daemon kubelet "$gates" --kubeconfig "$pki/kubelet.kubeconfig" --config "$etc/kubelet.yaml" \
-        --node-ip "$NODE_IP" --root-dir "${CLUSTER_KUBELET_ROOT:-/var/lib/kubelet}" -v 2
-
-    wait_for 120 "the node" node_is_ready
-    wait_for 60 "the default service account" kubectl get serviceaccount default
-    touch "$state/ready"
-    wait
 }
 
 node_is_ready() {
     "${PROBE_KUBELET[@]}" &&
-        [[ $(kubectl get node "$NODE" \
+        [[ $(kubectl get node "$node" \
             -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}{.spec.taints}') == True ]]
 }
 
