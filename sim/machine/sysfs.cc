@@ -146,13 +146,16 @@ Sysfs::Sysfs(Path root, std::vector<DeviceSpec> devices, bool exclusive_netns)
     }
 }
 
-Path Sysfs::pci_directory(const std::string& address) const {
+// A function is on a root bus, or behind one of its ports.
+Path Sysfs::pci_directory(const DeviceSpec& device, const std::string& address) const {
+    const std::string& root = device.pcie_root;
+    if (!root.empty()) return root_ / "devices" / ("pci" + root) / (root + ":00.0") / address;
     return root_ / "devices" / ("pci" + address.substr(0, address.rfind(':'))) / address;
 }
 
 Path Sysfs::directory_of(const DeviceSpec& device) const {
-    if (device.function != Function::kSf) return pci_directory(device.address);
-    return pci_directory(devices_[device.parent].address) / device.address;
+    if (device.function != Function::kSf) return pci_directory(device, device.address);
+    return pci_directory(device, devices_[device.parent].address) / device.address;
 }
 
 Path Sysfs::driver_directory(const DeviceSpec& device) const {
@@ -161,7 +164,7 @@ Path Sysfs::driver_directory(const DeviceSpec& device) const {
 }
 
 void Sysfs::add_pci(const DeviceSpec& device, const std::string& address) const {
-    const Path directory = pci_directory(address);
+    const Path directory = pci_directory(device, address);
     write_attributes(directory, {{"vendor", printed("0x%04x", device.vendor)},
                                  {"device", printed("0x%04x", device.device_id)},
                                  {"class", device.ethernet ? "0x020000" : "0x020700"},
@@ -191,7 +194,7 @@ void Sysfs::add_bond(const DeviceSpec& device) const {
     write_attributes(bond / "bonding", {{"slaves", device.netdev + " " + peer_netdev}});
     make_link(root_ / "class/net" / device.bond, bond);
 
-    const Path peer = pci_directory(device.bond_peer);
+    const Path peer = pci_directory(device, device.bond_peer);
     add_pci(device, device.bond_peer);
     make_link(peer / "driver", driver_directory(device));
     add_netdev(device, peer, peer_netdev, device.ifindex() + 2);

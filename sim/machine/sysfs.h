@@ -29,7 +29,7 @@ public:
     void show_ports(const DeviceSpec& device, const Binding& binding) const;
 
 private:
-    Path pci_directory(const std::string& address) const;
+    Path pci_directory(const DeviceSpec& device, const std::string& address) const;
     Path driver_directory(const DeviceSpec& device) const;
     void add_pci(const DeviceSpec& device, const std::string& address) const;
     void add_sf(const DeviceSpec& device) const;

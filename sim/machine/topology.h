@@ -47,7 +47,8 @@ struct Traits {
     uint16_t device_id = 0x101b;
     std::string driver = "mlx5_core";
     std::string firmware = "0.0.0001";
-    std::string vpd;  // a PF's vendor field, if it has one
+    std::string vpd;        // a PF's vendor field, if it has one
+    std::string pcie_root;  // 0000:3a, or empty if the function's own bus is a root
 
     // In adapter pages.
     uint32_t first_uar() const { return std::max(firmware_pages, kFirstVarPage + vars); }

@@ -154,6 +154,15 @@ uint32_t read_address(const Value& value) {
            part(11, 1, 7);
 }
 
+std::string read_root(const Value& value) {
+    std::string text = value.text();
+    if (text.size() != 7 || text.rfind(':') != 4 || text.find(':') != 4 ||
+        text.find_first_not_of("0123456789abcdef:") != std::string::npos) {
+        value.refuse("expected a PCI domain and bus such as 0000:3a");
+    }
+    return text;
+}
+
 Gid read_gid(const Value& value) {
     std::string text = value.text();
     if (text == "empty") return {};
@@ -197,6 +206,7 @@ Card read_card(const Value& value, const Traits& defaults) {
     keys.merge(Keys{
         {"count", [&](const Value& v) { card.count = v.number(1, kMaxDevices); }},
         {"address", [&](const Value& v) { card.address = read_address(v); }},
+        {"pcieRoot", [&](const Value& v) { traits.pcie_root = read_root(v); }},
         {"name", [&](const Value& v) { card.name = v.name(kLongestName); }},
         {"netdev", [&](const Value& v) { card.netdev = v.name(kLongestNetdev); }},
         {"bond", [&](const Value& v) { card.bond = v.name(kLongestNetdev); }},

@@ -119,6 +119,15 @@ devices:
     EXPECT_THAT(bond, HasSubstr("::ffff:192.0.2.1, RoCE v2"));
 }
 
+TEST(SimTopology, PutsACardAndItsVfsBehindAPortOfItsPcieRoot) {
+    const Simulator sim(
+        Topology{R"(devices: [{address: "0000:3b:00.0", pcieRoot: "0000:3a", vfs: 1}])"});
+    for (const std::string address : {"0000:3b:00.0", "0000:3b:00.2"}) {
+        EXPECT_THAT(std::filesystem::canonical(sim.sysfs() / "bus/pci/devices" / address).string(),
+                    HasSubstr("/devices/pci0000:3a/0000:3a:00.0/" + address));
+    }
+}
+
 TEST(SimTopology, HoldsEightNicsAnd256Vfs) {
     const Simulator sim(Topology{"devices: [{count: 8, vfs: 32}]"});
     const Outcome outcome = run({"ibv_devinfo"}, sim.environment());
