@@ -22,16 +22,20 @@ VALUES: Object = {
     "simulator": {"enabled": not REAL_DRIVER},
     "config": {"pools": [{"resourceName": "mlx5", "threadDomains": TD_UNITS, "vars": VAR_UNITS}]},
 }
+# A release's packaged chart and image archive may stand in for the checkout's.
+CHART = Path(os.environ.get("VERBSHARE_CHART", SOURCE / "charts/verbshare")).resolve()
+IMAGES = {"verbshare": Path(os.environ["VERBSHARE_IMAGE"])} if "VERBSHARE_IMAGE" in os.environ else {}
 PODS = "/api/v1/namespaces/verbshare/pods"
 
 
 def load_images(cluster: Cluster, names: tuple[str, ...] = ("verbshare", "workload")) -> None:
     directory = Path(os.environ.get("VERBSHARE_TEST_IMAGES", cluster.state))
-    if directory == cluster.state:
-        run(SOURCE / "tests/cluster/make-images", BUILD, directory, *names)
     for name in names:
+        archive = IMAGES.get(name, directory / f"{name}.tar").resolve()
+        if name not in IMAGES and not archive.exists():
+            run(SOURCE / "tests/cluster/make-images", BUILD, directory, name)
         logging.info("loading %s", name)
-        cluster.rig("load", directory / f"{name}.tar")
+        cluster.rig("load", archive)
 
 
 class Release:
@@ -47,8 +51,7 @@ class Release:
     def install(self, *options: str) -> None:
         """Installs or upgrades, and waits until pods can be scheduled."""
         logging.info("installing the chart")
-        self.helm("upgrade", "--install", "--create-namespace", "verbshare", "charts/verbshare",
-                  "--values=-", *options)
+        self.helm("upgrade", "--install", "--create-namespace", "verbshare", str(CHART), "--values=-", *options)
         self.await_rollout()
         self.await_capacity()
 
