@@ -31,6 +31,7 @@ add_subdirectory(native/old-glibc)
 if(NOT VERBSHARE_CLIENT_ONLY)
     add_custom_target(programs)
     add_dependencies(programs verbshare-agent verbshare-plugin verbshare-kube verbsharectl verbshare-sim
-                     verbshare-hello verbshare-launcher verbshare-preload verbshare-first-stage)
+                     verbshare-hello verbshare-launcher verbshare-preload verbshare-first-stage
+                     example-sharing)
 endif()
 include(cmake/package.cmake)
