@@ -70,7 +70,12 @@ def test_what_could_not_work_is_refused(values: Object, words: str) -> None:
 
 def test_a_kubernetes_with_no_stable_dra_is_refused() -> None:
     assert "dra.enabled needs Kubernetes 1.34" in helm("template", "--kube-version=1.33.5", values=DRA).stderr
-    assert helm("template", "--kube-version=1.34.1-vendor.2", values=DRA).returncode == 0
+
+
+@pytest.mark.parametrize("version, guarded", [("1.34.1-vendor.2", True), ("1.35.0-vendor.2", False)])
+def test_only_the_scheduler_of_1_34_is_kept_from_requests_for_several_nics(version: str, guarded: bool) -> None:
+    text = helm("template", f"--kube-version={version}", values=DRA).stdout
+    assert "kind: DeviceClass" in text and ("one request several NICs" in text) == guarded
 
 
 def test_two_releases_share_no_object_if_one_leaves_out_the_device_class() -> None:

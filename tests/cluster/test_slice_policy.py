@@ -1,11 +1,11 @@
-"""The chart's admission policy for ResourceSlices, on the real API server. It runs no pod."""
+"""The chart's admission policies for DRA, on the real API server. It runs no pod."""
 
 import json
 from collections.abc import Iterator
 
 import pytest
 
-from cluster import Cluster, Object, run, wait_for
+from cluster import Cluster, Failure, Object, run, wait_for
 
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 NIC = "verbshare-nic-0000-3b-00-0"
@@ -35,7 +35,8 @@ def answer(cluster: Cluster, node: str, method: str, body: Object) -> str:
 def policy(cluster: Cluster) -> Iterator[None]:
     """The rights of a second release, and a stored slice each of the driver and of another."""
     objects = cluster.run("helm", "template", "trial", "charts/verbshare", "--set=dra.enabled=true",
-                          "--show-only=templates/rbac.yaml")
+                          "--kube-version=1.34.3", "-s", "templates/rbac.yaml", "-s", "templates/deviceclass.yaml")
+    objects = objects.replace("name: verbshare\n", "name: trial\n").replace("Name: verbshare\n", "Name: trial\n")
     objects += "".join(f"---\n{json.dumps(each)}\n" for each in (a_slice("a"), a_slice("a", "gpu", driver="gpu")))
     cluster.run("kubectl", "create", "-f-", stdin=objects)
     try:
@@ -63,3 +64,24 @@ def policy(cluster: Cluster) -> Iterator[None]:
         "another driver", "all nodes", "another's name", "a longer node's name", "another's pool", "a short hash"])
 def test_a_node_writes_only_its_own_slices(cluster: Cluster, node: str, method: str, body: Object, wanted: str) -> None:
     assert wanted in answer(cluster, node, method, body).replace("\n", "")
+
+
+def test_a_request_that_would_crash_the_scheduler_of_1_34_is_refused(cluster: Cluster) -> None:
+    def refused(kind: str, **request: object) -> bool:
+        spec: Object = {"devices": {"requests": [{"name": "nic", **request}]}}
+        try:
+            cluster.request("POST", f"/apis/resource.k8s.io/v1/namespaces/default/{kind}?dryRun=All", {
+                "metadata": {"name": "trial"}, "spec": spec if kind == "resourceclaims" else {"spec": spec}})
+        except Failure as failure:
+            assert "write a request for each" in str(failure)
+            return True
+        return False
+
+    one, two = {"deviceClassName": "verbshare"}, {"deviceClassName": "verbshare", "count": 2}
+    wait_for("the policy", lambda: refused("resourceclaims", exactly=two))
+    for kind in ("resourceclaims", "resourceclaimtemplates"):
+        assert refused(kind, exactly=one | {"allocationMode": "All"})
+        assert refused(kind, firstAvailable=[one | {"name": "a"}, two | {"name": "b"}])
+        assert not refused(kind, exactly=one)
+        assert not refused(kind, firstAvailable=[one | {"name": "a"}])
+        assert not refused(kind, exactly=two | {"deviceClassName": "gpu"})
