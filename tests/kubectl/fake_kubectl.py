@@ -25,6 +25,8 @@ def selected(objects: list[Object], fields: str, labels: str = "") -> list[Objec
 
 
 def listing(cluster: Object, kind: str, namespace: str) -> list[Object]:
+    if kind not in cluster:
+        sys.exit("Error from server (NotFound): the server could not find the requested resource")
     if kind in cluster["forbidden"] and namespace not in cluster["own_namespaces"]:
         sys.exit(f"Error from server (Forbidden): {kind} is forbidden")
     return [each for each in cluster[kind] if not namespace or each["metadata"]["namespace"] == namespace]
@@ -57,6 +59,10 @@ def answer(cluster: Object, words: list[str], flags: dict[str, str]) -> Object |
         return get_raw(cluster, flags["--raw"])
     if words[:2] == ["get", "pod"]:
         return next(iter(selected(listing(cluster, "pods", namespace), f"metadata.name={words[2]}")), "")
+    if words[0] == "get" and words[1].endswith(".resource.k8s.io"):
+        kind = words[1].split(".")[0]
+        objects = listing(cluster, "deviceclasses", "") if kind == "deviceclass" else listing(cluster, kind + "s", namespace)
+        return next(iter(selected(objects, f"metadata.name={words[2]}")), "")
     if words == ["get", "events"]:
         return {"items": selected(listing(cluster, "events", namespace), flags["--field-selector"])}
     assert words[0] == "exec" and words[2:] == ["verbsharectl", "status"] and "exec" not in cluster["forbidden"]

@@ -205,6 +205,8 @@ def test_one_agents_strange_answer_harms_no_other_node(fleet: Fleet) -> None:
         return chance.choice([None, 1e999, "text", [[]], {"x": 1}, [{"x": []}]])
 
     whole = agent("port_down", notices=[notice("over_use", "pod")], problems=["a"], pools=[{"warnings": ["b"]}],
+                  resources=[{"resource": "a:vars", "dra": True, "units": 1, "granted": 0, "registered": False}],
+                  driverProblem="c",
                   leases=[notice("", "pod") | {"state": "draining"}])
     for number, answer in enumerate([whole, agent(devices=[{"fault": {"x": 1}}]), "[" * 10_000,
                                      *(spoiled(whole) for _ in range(30))]):

@@ -13,7 +13,7 @@ def first_cells(page: str) -> list[str]:
 
 
 def test_each_row_starts_from_what_kubectl_shows_and_has_a_cluster_test() -> None:
-    tests = (SOURCE / "tests/cluster/test_runbook.py").read_text()
+    tests = "".join(path.read_text() for path in SOURCE.glob("tests/cluster/test_runbook*.py"))
     followed = re.findall(r'"(\w+)"', "".join(re.findall(r"^@follows\(.*", tests, re.MULTILINE)))
     rows = [cell.split("`")[1] if cell.startswith("`") else cell for cell in first_cells(RUNBOOK)]
     assert sorted(rows) == sorted(followed)
