@@ -34,6 +34,7 @@ if(NOT VERBSHARE_CLIENT_ONLY)
     endforeach()
 endif()
 install(DIRECTORY docs/ DESTINATION share/doc/verbshare)
+include(${CMAKE_CURRENT_LIST_DIR}/man-pages.cmake)
 
 set(generated ${PROJECT_BINARY_DIR}/package)
 install(EXPORT verbshare NAMESPACE verbshare:: FILE verbshare-targets.cmake

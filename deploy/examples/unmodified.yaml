@@ -10,7 +10,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: main
-          # Any image with ibv_devinfo: see docs/install.md.
+          # Any image with ibv_devinfo: see docs/getting-started.md.
           image: localhost/workload:local
           command: [/run/verbshare/bin/verbshare, exec, --, ibv_devinfo]
           resources:

@@ -1,4 +1,4 @@
-/* libverbshare: opens the container's lease on mlx5 devices. docs/library.md is the reference.
+/* libverbshare: opens the container's lease on mlx5 devices. libverbshare(7) is the reference.
  *
  * A call returns 0 or a negative errno. A failure changes nothing, and leaves a sentence with the
  * cause and the fix in verbshare_last_error(). Every call is safe from any thread, but nothing may
@@ -101,7 +101,7 @@ int verbshare_free_td(struct verbshare_td* td);
 #define VERBSHARE_NO_INDEX UINT32_MAX
 
 struct verbshare_var {
-    void* doorbell;       /* device memory: use volatile stores */
+    void* doorbell;       /* device memory: use volatile stores, after a barrier */
     uint64_t mmap_offset; /* with `length`, maps the page from the context's cmd_fd */
     uint32_t length;
     uint32_t page_id;

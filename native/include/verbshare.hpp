@@ -1,4 +1,4 @@
-// Move-only owners of libverbshare's objects, for C++17 and later. docs/library.md is the
+// Move-only owners of libverbshare's objects, for C++17 and later. libverbshare(7) is the
 // reference.
 //
 // A call that fails throws verbshare::Failure. Each object keeps its lease open, so they may be

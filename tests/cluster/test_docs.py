@@ -13,7 +13,7 @@ def script(page: Path) -> str:
     return "".join(re.findall(r"^ *```sh cluster\n(.*?)^ *```$", page.read_text(), re.MULTILINE | re.DOTALL))
 
 
-PAGES = [page for page in [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md"))] if page.exists() and script(page)]
+PAGES = [page for page in [SOURCE / "README.md", *sorted(SOURCE.glob("docs/**/*.md"))] if script(page)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -19,3 +19,8 @@ add_test(NAME docs/checker
          COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/check_test.py
                  ${PROJECT_BINARY_DIR})
 set_tests_properties(docs/checker PROPERTIES LABELS docs TIMEOUT 300)
+
+add_test(NAME docs/man-pages
+         COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/man_test.py
+                 ${PROJECT_BINARY_DIR})
+set_tests_properties(docs/man-pages PROPERTIES LABELS docs TIMEOUT 300)

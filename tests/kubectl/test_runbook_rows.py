@@ -24,6 +24,6 @@ def test_each_section_has_a_row() -> None:
 
 
 def test_each_reason_of_the_plugins_own_is_explained() -> None:
-    explained = " ".join(first_cells(RUNBOOK + (SOURCE / "docs/kubectl.md").read_text()))
+    explained = " ".join(first_cells(RUNBOOK + (SOURCE / "docs/man/kubectl-verbshare.1.md").read_text()))
     reasons = set(re.findall(r'Finding\("(\w+)"', PLUGIN.read_text()))
     assert reasons and [reason for reason in reasons if f"`{reason}`" not in explained] == []
