@@ -10,7 +10,7 @@ function(verbshare_prefer_archive target name)
         set_target_properties(${target} PROPERTIES
             IMPORTED_CONFIGURATIONS ARCHIVE IMPORTED_LOCATION_ARCHIVE ${${name}_ARCHIVE}
             IMPORTED_LOCATION ${${name}_ARCHIVE} IMPORTED_LOCATION_DEBUG ${${name}_ARCHIVE}
-            IMPORTED_LOCATION_RELEASE ${${name}_ARCHIVE})
+            IMPORTED_LOCATION_RELEASE ${${name}_ARCHIVE} IMPORTED_LOCATION_NONE ${${name}_ARCHIVE})
     endif()
 endfunction()
 
