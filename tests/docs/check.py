@@ -16,7 +16,7 @@ from shell import run_fences
 NEEDS_A_CARD_OR_CHANGES_THE_MACHINE = re.compile(
     r"\b(scripts/[\w-]+|\.ci/run|benchmarks/[\w-]+|ctest|cpack|cmake|git clone|sudo|apt|apt-get|dnf"
     r"|dpkg|systemctl|modprobe|mlxconfig|mlxfwreset|devlink|rdma system|podman|docker|buildah"
-    r"|skopeo|mpirun|torchrun|ssh|mlx5-vm|one-node-cluster|dpdk-[\w-]+|\w+_perf|ucx_perftest)\b")
+    r"|cosign|skopeo|mpirun|torchrun|ssh|mlx5-vm|one-node-cluster|dpdk-[\w-]+|\w+_perf|ucx_perftest)\b")
 DAEMON = re.compile(r"^\s*(\S*/)?verbshare-(agent|plugin)\b(?!.*--(state-dir|help|version))", re.M)
 COMPILERS = {"c": ["cc", "-xc"], "cpp": ["c++", "-xc++", "-std=c++20"]}
 
