@@ -5,7 +5,7 @@ add_executable(message-rate message_rate.c)
 target_link_libraries(message-rate PRIVATE verbshare example_loopback Threads::Threads)
 
 add_executable(open-cost open_cost.c)
-target_link_libraries(open-cost PRIVATE verbshare PkgConfig::mlx5)
+target_link_libraries(open-cost PRIVATE verbshare PkgConfig::mlx5 ${CMAKE_DL_LIBS})
 
 add_executable(create-cost create_cost.c)
 target_link_libraries(create-cost PRIVATE PkgConfig::ibverbs Threads::Threads)
@@ -15,6 +15,7 @@ target_link_libraries(start-cost PRIVATE PkgConfig::ibverbs)
 
 add_executable(lease-cost lease_cost.cc)
 target_link_libraries(lease-cost PRIVATE test_support)
+add_dependencies(lease-cost open-cost verbshare-preload)
 
 add_executable(sweep-time sweep_time.cc)
 target_link_libraries(sweep-time PRIVATE test_support verbshare verbshare_lease example_loopback
