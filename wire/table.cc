@@ -49,10 +49,9 @@ Result<Table> Table::read(int fd, size_t max_entries) {
         return fail(EPROTO, "a lease's table cannot have ", size, " bytes");
     }
     // A copy, because a mapping of the fd would keep its description, and so its locks, alive.
-    void* bytes = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (bytes == MAP_FAILED) return fail_errno("no memory for the lease's table");
-    Table table(static_cast<std::byte*>(bytes), size);
-    const ssize_t count = pread(fd, bytes, size, 0);
+    Table table(Bytes(static_cast<TableHeader*>(malloc(size)), free));
+    if (!table.bytes_) return fail_errno("no memory for the lease's table");
+    const ssize_t count = pread(fd, table.bytes_.get(), size, 0);
     if (count != status.st_size) {
         return fail(EPROTO, "the lease's table cannot be read: ",
                     count < 0 ? describe_errno(errno) : "it is cut short");
@@ -63,10 +62,6 @@ Result<Table> Table::read(int fd, size_t max_entries) {
         return fail(EPROTO, "the lease's table is malformed, or not of version ", kTableVersion);
     }
     return table;
-}
-
-Table::~Table() {
-    if (bytes_ != nullptr) munmap(bytes_, size_);
 }
 
 }  // namespace verbshare::wire

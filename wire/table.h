@@ -4,6 +4,8 @@
 
 #include <array>
 #include <cstdint>
+#include <cstdlib>
+#include <memory>
 #include <span>
 
 #include "base/fd.h"
@@ -75,30 +77,23 @@ public:
     // A table that is larger than `max_entries` could make it is refused unread.
     static Result<Table> read(int fd, size_t max_entries = size_t{2} * kMaxTableEntries);
 
-    Table(Table&& other) noexcept
-        : bytes_(std::exchange(other.bytes_, nullptr)), size_(other.size_) {}
-    Table& operator=(Table&& other) noexcept {
-        std::swap(bytes_, other.bytes_);
-        std::swap(size_, other.size_);
-        return *this;
-    }
-    ~Table();
-
     // Its strings end in NUL.
-    const TableHeader& header() const { return *reinterpret_cast<const TableHeader*>(bytes_); }
+    const TableHeader& header() const { return *bytes_; }
     std::span<const Page> pages() const { return {entries(), header().page_count}; }
     std::span<const Page> vars() const {
         return {entries() + header().page_count, header().var_count};
     }
 
 private:
-    Table(std::byte* bytes, size_t size) : bytes_(bytes), size_(size) {}
+    using Bytes = std::unique_ptr<TableHeader, decltype(&free)>;
+
+    explicit Table(Bytes bytes) : bytes_(std::move(bytes)) {}
     const Page* entries() const {
-        return reinterpret_cast<const Page*>(bytes_ + header().header_size);
+        const auto* start = reinterpret_cast<const std::byte*>(bytes_.get());
+        return reinterpret_cast<const Page*>(start + header().header_size);
     }
 
-    std::byte* bytes_;
-    size_t size_;
+    Bytes bytes_;
 };
 
 }  // namespace verbshare::wire

@@ -3,12 +3,24 @@
 #include "agent/leases/page_change.h"
 
 namespace verbshare {
+namespace {
+
+// At a multiple of the period, so that one job looks at all the leases.
+Clock::time_point next_look() {
+    // Nothing announces the death of a forked process, which shares its parent's connection.
+    constexpr Clock::duration kPeriod = std::chrono::milliseconds(500);
+    const Clock::time_point now = Clock::now();
+    return now + kPeriod - now.time_since_epoch() % kPeriod;
+}
+
+}  // namespace
 
 Result<> LeaseOwners::admit(bool keeps_records) {
     if (keeps_records && !file_) {
         auto made = wire::create_owners();
         if (!made) return made.error();
         file_ = std::make_shared<Fd>(std::move(*made));
+        next_sweep_ = next_look();
     }
     if (file_ && (has_unrecorded_holder_ || !keeps_records)) {
         if (auto forbidden = forbid_page_changes(file_->get()); !forbidden) return forbidden;
@@ -42,8 +54,6 @@ Result<> LeaseOwners::take_back(int file) {
 void LeaseOwners::sweep(const Contents& contents, const std::function<bool()>& interrupt) {
     using namespace std::chrono_literals;
     using enum uverbs::Sweeper::Next;
-    // Nothing announces the death of a forked process, which shares its parent's connection.
-    constexpr Clock::duration kPeriod = 500ms;
 
     if (!unfinished_) {
         unfinished_ = std::make_unique<uverbs::Sweeper>(contents.context->fd(), file_->get(),
@@ -57,8 +67,7 @@ void LeaseOwners::sweep(const Contents& contents, const std::function<bool()>& i
     next_sweep_ = Clock::now() + (next == kLater ? 100ms : 0ms);
     if (next != kNothing) return;
     unfinished_.reset();
-    // At a multiple of the period, so that one job looks at all the leases.
-    next_sweep_ += kPeriod - next_sweep_.time_since_epoch() % kPeriod;
+    next_sweep_ = next_look();
 }
 
 }  // namespace verbshare

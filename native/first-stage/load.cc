@@ -3,6 +3,7 @@
 // the preload itself when a process first reaches for a device.
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -22,6 +23,7 @@
 #pragma weak __errno_location
 #pragma weak dl_iterate_phdr
 #pragma weak dprintf
+#pragma weak pthread_setname_np
 #pragma weak snprintf
 // Not null if the program started with the preload, as it does under the launcher.
 #pragma weak verbshare_preload_hooks
@@ -76,7 +78,7 @@ const Hooks* load_preload() {
     snprintf(path, sizeof path, "%.*slibverbshare-preload.so",
              static_cast<int>(file_name_in(self.dli_fname) - self.dli_fname), self.dli_fname);
     // Before glibc 2.34 the preload needs this library, which a later image may lack.
-    dlopen("libpthread.so.0", RTLD_NOW | RTLD_GLOBAL);
+    if (pthread_setname_np == nullptr) dlopen("libpthread.so.0", RTLD_NOW | RTLD_GLOBAL);
     void* preload = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     void* get_hooks = preload != nullptr ? dlsym(preload, "verbshare_preload_hooks") : nullptr;
     if (get_hooks == nullptr) {

@@ -211,7 +211,8 @@ void keep_object(const HeldDevice& device, uverbs::Object type, uint32_t handle)
 
 void sweep(const Holding& holding, const HeldDevice& device) {
     using Next = uverbs::Sweeper::Next;
-    if (!device.owners || !(ProcessLock(), holding.intact())) return;
+    if (!device.owners || device.owners->slots_used == 0) return;
+    if (!(ProcessLock(), holding.intact())) return;
     const Uncancellable uncancellable;
     uverbs::Sweeper sweeper(device.uverbs.get(), device.owners_file.get(),
                             device.header().pd_handle);
