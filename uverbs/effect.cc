@@ -9,9 +9,6 @@ namespace {
 
 using enum Effect::Kind;
 
-// Linux 6.17's UVERBS_METHOD_REG_MR.
-constexpr uint16_t kRegisterMrMethod = 5;
-
 // The destroys are in kObjectCodes.
 struct MethodEffect {
     Object type;

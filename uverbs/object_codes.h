@@ -11,6 +11,8 @@ namespace verbshare::uverbs {
 // Newer than Linux 6.1's headers. For both, method 0 creates and 1 destroys, by attribute 0.
 inline constexpr uint16_t kDmaHandleObject = 17;
 inline constexpr uint16_t kCompletionCounterObject = 19;
+// Linux 6.17's UVERBS_METHOD_REG_MR.
+inline constexpr uint16_t kRegisterMrMethod = 5;
 
 struct ObjectCodes {
     Object type;

@@ -5,14 +5,12 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "wire/byte_locks.h"
+
 namespace verbshare::wire {
 namespace {
 
 constexpr int kFixedSize = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW;
-
-struct flock lock_of(uint32_t slot) {
-    return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
-}
 
 }  // namespace
 
@@ -48,9 +46,8 @@ Result<> check_owners(int fd) {
 }
 
 Result<Fd> reopen_owners(int fd) {
-    // Not /proc/self, which lists no fds once the main thread has exited. O_NONBLOCK, because a
-    // holder's file lease would make the open wait.
-    return open_file(Text<63>("/proc/thread-self/fd/", fd).c_str(), O_RDWR | O_NONBLOCK);
+    // O_NONBLOCK, because a holder's file lease would make the open wait.
+    return reopen(fd, O_RDWR | O_NONBLOCK);
 }
 
 void Unmap::operator()(Owners* owners) const {
@@ -71,19 +68,15 @@ Result<OwnersMap> map_owners(int fd, size_t size) {
 }
 
 bool lock_slot(int description, uint32_t slot) {
-    struct flock lock = lock_of(slot);
-    return fcntl(description, F_OFD_SETLK, &lock) == 0;
+    return set_lock(description, F_WRLCK, slot);
 }
 
 void unlock_slot(int description, uint32_t slot) {
-    struct flock lock = lock_of(slot);
-    lock.l_type = F_UNLCK;
-    fcntl(description, F_OFD_SETLK, &lock);
+    set_lock(description, F_UNLCK, slot);
 }
 
 bool is_slot_locked(int fd, uint32_t slot) {
-    struct flock lock = lock_of(slot);
-    return fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+    return is_locked(fd, slot).value_or(true);
 }
 
 Result<> note_unrecorded_holder(int fd) {

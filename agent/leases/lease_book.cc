@@ -5,6 +5,7 @@
 
 #include "agent/grants/holds.h"
 #include "agent/leases/page_change.h"
+#include "wire/byte_locks.h"
 
 namespace verbshare {
 namespace {
@@ -274,7 +275,7 @@ Result<> LeaseBook::take_back(const LeaseRequest& request, uint64_t id, Contents
     auto witness = contents.context->witness();
     if (!witness) return witness.error();
     // A description of its own, because the pod's could carry locks that must end with the pod.
-    auto own_table = open_file(Text<31>("/proc/self/fd/", table_fd).c_str(), O_RDONLY | O_NONBLOCK);
+    auto own_table = wire::reopen(table_fd, O_RDONLY | O_NONBLOCK);
     if (!own_table) return own_table.error();
     lease->contents = std::move(contents);
     lease->table = std::make_shared<Fd>(std::move(*own_table));

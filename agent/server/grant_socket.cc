@@ -101,9 +101,10 @@ void GrantSocket::receive(Place connection) {
                           .with_fix("use libverbshare to open a lease"));
     }
     if (message->lost_fds) {
-        return refuse(connection, fail(EMFILE, "the agent could not receive the fds")
-                                      .with_fix("check its limit "
-                                                "of open files, and the node's security policy"));
+        return refuse(
+            connection,
+            fail(EMFILE, "the agent could not receive the fds")
+                .with_fix("check its limit of open files, and the node's security policy"));
     }
     const auto bytes = std::span(buffer).first(message->size);
     const auto header = wire::parse_request(bytes, message->fd_count);
@@ -128,8 +129,7 @@ Result<PodRequest> GrantSocket::check(const wire::Request& header,
         GrantPtr grant = grants_.with_record(fds[i].get());
         if (!grant) {
             return fail(EACCES, "fd ", i,
-                        " of the request is not the record of one of this agent's "
-                        "grants")
+                        " of the request is not the record of one of this agent's grants")
                 .with_fix("if the grant was withdrawn, recreate the pod");
         }
         request.credentials.push_back({std::move(grant), fds[i].get()});

@@ -45,8 +45,8 @@ void measure(int repeats) {
     const auto vars = node.units(pb::UNIT_KIND_VAR, 0, 1);
     // The simulator's shim stands for the kernel, so it comes second.
     const char* shim = getenv("LD_PRELOAD");
-    const std::string preloads = (build_dir() / "lib/libverbshare-preload.so ").native() +
-                                 (shim != nullptr ? shim : "");
+    const std::string preloads =
+        (build_dir() / "lib/libverbshare-preload.so ").native() + (shim != nullptr ? shim : "");
 
     std::string agent;
     const auto cost_in_pod = [&](const char* mode, Environment environment) {

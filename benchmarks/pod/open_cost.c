@@ -100,10 +100,11 @@ int main(int argc, char** argv) {
     long long end = now_ns();
     getrusage(RUSAGE_SELF, &after);
     if (!asking || !taking || !opening) errx(1, "verbshare_open made other calls than expected");
-    printf("\"nanoseconds\":%lld,\"finding\":%lld,\"asking\":%lld,\"taking\":%lld,"
-           "\"opening\":%lld,\"paging\":%lld,\"faults\":%ld\n",
-           end - finding, asking - finding, taking - asking, opening - taking, paging - opening,
-           end - paging, after.ru_minflt + after.ru_majflt - before.ru_minflt - before.ru_majflt);
+    printf(
+        "\"nanoseconds\":%lld,\"finding\":%lld,\"asking\":%lld,\"taking\":%lld,"
+        "\"opening\":%lld,\"paging\":%lld,\"faults\":%ld\n",
+        end - finding, asking - finding, taking - asking, opening - taking, paging - opening,
+        end - paging, after.ru_minflt + after.ru_majflt - before.ru_minflt - before.ru_majflt);
     fflush(stdout);
     while (getchar() != EOF) {
     }

@@ -5,7 +5,6 @@
 #include "native/launcher/container.h"
 #include "native/launcher/exec.h"
 #include "native/launcher/findings.h"
-#include "native/launcher/last_error.h"
 #include "native/launcher/open_lease.h"
 #include "native/launcher/trial.h"
 #include "native/lease/holding.h"

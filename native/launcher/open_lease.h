@@ -3,13 +3,18 @@
 #include <verbshare.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 
 #include "native/launcher/container.h"
-#include "native/launcher/last_error.h"
 #include "native/lease/registers.h"
 
 namespace verbshare::launcher {
+
+// The failure of the library call that has just returned `result`.
+inline Error last_error(int result) {
+    return {-result, Text<767>(verbshare_last_error()), strlen(verbshare_last_fix())};
+}
 
 // The lease as a program that links the library has it.
 class OpenLease {

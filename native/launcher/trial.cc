@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "native/launcher/last_error.h"
+#include "native/launcher/open_lease.h"
 #include "native/lease/memlock.h"
 
 namespace verbshare::launcher {

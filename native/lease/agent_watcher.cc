@@ -6,6 +6,8 @@
 
 #include <csignal>
 
+#include "native/lease/clock.h"
+
 namespace verbshare::lease {
 namespace {
 

@@ -1,6 +1,7 @@
 #include "native/lease/claims.h"
 
 #include "native/lease/registers.h"
+#include "wire/byte_locks.h"
 
 namespace verbshare::lease {
 namespace {
@@ -59,29 +60,19 @@ Text<383> quota_fix(const HeldDevice& device, Kind kind) {
 }
 
 Result<TableLocks> TableLocks::open(const HeldDevice& device) {
-    // Not /proc/self, which lists no fds once the main thread has exited.
-    const Text<63> path("/proc/thread-self/fd/", device.table_file.get());
-    auto fd = open_file(path.c_str(), O_RDWR);
+    auto fd = wire::reopen(device.table_file.get(), O_RDWR);
     if (fd.code() == ENOENT) return fd.error().with_code(ENOSYS).with_fix("mount /proc");
     if (!fd) return fd.error().within("the lease's table on ", device.label());
     return TableLocks(std::move(*fd));
 }
 
 Result<> TableLocks::set(short type, off_t start, off_t length) const {
-    struct flock lock {
-        .l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length
-    };
-    if (fcntl(fd_.get(), F_OFD_SETLK, &lock) != 0) {
-        return fail_errno("cannot lock the lease's table");
-    }
-    return {};
+    if (wire::set_lock(fd_.get(), type, start, length)) return {};
+    return fail_errno("cannot lock the lease's table");
 }
 
 bool is_locked(const HeldDevice& device, off_t slot) {
-    struct flock lock {
-        .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1
-    };
-    return fcntl(device.table_file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    return wire::is_locked(device.table_file.get(), slot).value_or(false);
 }
 
 Use count_use(const HeldDevice& device) {

@@ -8,9 +8,8 @@
 
 namespace verbshare::lease {
 
-// A description of a lease's table, and the locks that it holds on the table's bytes. The kernel
-// keeps the locks of two descriptions apart even within one process, and drops them when a process
-// dies. So nothing else has to be shared to keep two owners off one page.
+// A description of a lease's table, and the locks that it holds on the table's bytes
+// (wire/byte_locks.h). Nothing else has to be shared to keep two owners off one page.
 class TableLocks {
 public:
     static Result<TableLocks> open(const HeldDevice& device);

@@ -15,14 +15,6 @@ constexpr int64_t kReplyGraceMs = 2000;
 constexpr uint32_t kHandBackTimeoutMs = 30000;
 constexpr int kLongestOpenPauseMs = 100;
 
-int64_t ms_until(int64_t deadline) {
-    return std::clamp<int64_t>(deadline - now_ms(), 0, INT_MAX);
-}
-
-Error hung_up() {
-    return fail(EAGAIN, "the agent hung up").with_fix("see its log on this node");
-}
-
 struct Response {
     uint16_t flags;
     ReceivedMessage message;
@@ -85,12 +77,13 @@ Result<Response> receive_reply(int connection) {
     // The reset is reported once, ahead of what was sent before it.
     if (message.code() == ECONNRESET) message = receive_message(connection, bytes);
     if (!message) return message.error().within("cannot read the agent's reply");
-    if (message->size == 0) return hung_up();
+    if (message->size == 0)
+        return fail(EAGAIN, "the agent hung up").with_fix("see its log on this node");
     if (message->lost_fds) {
         return fail(EMFILE, "this process could not receive the lease's fds")
             .with_fix(
-                "raise its limit of "
-                "open files, or allow it in the node's SELinux or AppArmor policy");
+                "raise its limit of open files, or allow it in the node's SELinux or AppArmor "
+                "policy");
     }
     const auto reply = wire::parse_reply({bytes.data(), message->size}, message->fd_count);
     if (!reply) return reply.error();
@@ -174,33 +167,7 @@ Error try_to_change(const Grants& grants, const wire::ChangePageRequest& message
     return fail(EPROTO, "the agent changed no page").with_fix("restart the container");
 }
 
-void note_other(HeldDevice& device, const wire::TableHeader& other) {
-    if (other.td_units > 0) device.other_with_tds = Text<63>(other.name.data());
-    if (other.var_count > 0) device.other_with_vars = Text<63>(other.name.data());
-}
-
 }  // namespace
-
-void HeldDevices::add(HeldDevice device) {
-    for (uint32_t index = 0; index < size_; ++index) {
-        note_other(device, devices_[index]->header());
-        note_other(*devices_[index], device.header());
-    }
-    devices_[size_++].emplace(std::move(device));
-}
-
-Result<> HeldDevices::check_not_split() const {
-    const HeldDevice* with_vars = nullptr;
-    for (uint32_t index = 0; index < size_; ++index) {
-        if (devices_[index]->header().var_count == 0) continue;
-        if (devices_[index]->header().td_units > 0) return {};
-        with_vars = &*devices_[index];
-    }
-    if (with_vars == nullptr || with_vars->other_with_tds.view().empty()) return {};
-    return fail(EXDEV, "the lease is split, with TD units on ", with_vars->other_with_tds,
-                " and VARs on ", with_vars->header().name.data())
-        .with_fix("use each on its own device, or ", kSplitFix);
-}
 
 Result<> change_page(const Grants& grants, const HeldDevice& device, uint32_t index,
                      uverbs::PageType type, uint32_t timeout_ms, IfAgentIsAway if_away) {

@@ -3,6 +3,14 @@
 #include <sys/stat.h>
 
 namespace verbshare::lease {
+namespace {
+
+void note_other(HeldDevice& device, const wire::TableHeader& other) {
+    if (other.td_units > 0) device.other_with_tds = Text<63>(other.name.data());
+    if (other.var_count > 0) device.other_with_vars = Text<63>(other.name.data());
+}
+
+}  // namespace
 
 Result<HeldDevice> HeldDevice::adopt(Fd uverbs, Fd table_file, Fd owners_file) {
     auto table = wire::Table::read(table_file.get());
@@ -49,8 +57,7 @@ Result<> HeldDevice::check() const {
     if (pd_number.code() == EIO) {
         return fail(EIO, label(), " was reset or removed, which ends its contexts")
             .with_fix(
-                "close the lease in every "
-                "process and open it again, or restart the container");
+                "close the lease in every process and open it again, or restart the container");
     }
     if (pd_number || pd_number.code() == ENOENT || pd_number.code() == EINVAL) {
         return fail(ESTALE, "a process of this container destroyed the lease's PD on ", label())
@@ -73,6 +80,27 @@ bool HeldDevice::is_context(int fd) const {
 Error HeldDevice::failure(const char* call, int code) const {
     if (const auto alive = check(); alive.code() == EIO) return alive.error().within(call);
     return fail(code > 0 ? code : EPROTO, call, " on ", label(), ": ", describe_errno(code));
+}
+
+void HeldDevices::add(HeldDevice device) {
+    for (uint32_t index = 0; index < size_; ++index) {
+        note_other(device, devices_[index]->header());
+        note_other(*devices_[index], device.header());
+    }
+    devices_[size_++].emplace(std::move(device));
+}
+
+Result<> HeldDevices::check_not_split() const {
+    const HeldDevice* with_vars = nullptr;
+    for (uint32_t index = 0; index < size_; ++index) {
+        if (devices_[index]->header().var_count == 0) continue;
+        if (devices_[index]->header().td_units > 0) return {};
+        with_vars = &*devices_[index];
+    }
+    if (with_vars == nullptr || with_vars->other_with_tds.view().empty()) return {};
+    return fail(EXDEV, "the lease is split, with TD units on ", with_vars->other_with_tds,
+                " and VARs on ", with_vars->header().name.data())
+        .with_fix("use each on its own device, or ", kSplitFix);
 }
 
 Error no_blueflame(const HeldDevice& device) {

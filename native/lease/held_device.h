@@ -6,6 +6,7 @@
 #include "base/result.h"
 #include "uverbs/objects.h"
 #include "wire/owners.h"
+#include "wire/protocol.h"
 #include "wire/table.h"
 
 namespace verbshare::lease {
@@ -43,6 +44,19 @@ struct HeldDevice {
     // For messages: another device of the lease that has TD units, and one that has VARs. Or empty.
     Text<63> other_with_tds{""};
     Text<63> other_with_vars{""};
+};
+
+class HeldDevices {
+public:
+    uint32_t size() const { return size_; }
+    const HeldDevice& operator[](uint32_t index) const { return *devices_[index]; }
+    void add(HeldDevice device);
+    // An error if it has both TD units and VARs, and no device has both.
+    Result<> check_not_split() const;
+
+private:
+    std::array<std::optional<HeldDevice>, wire::kMaxDevices> devices_;
+    uint32_t size_ = 0;
 };
 
 // For a lease whose TD units are on one device and whose VARs are on another.

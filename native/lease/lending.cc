@@ -75,9 +75,9 @@ Result<> begin_context(int fd, Opening opening) {
         if (loan->pages.device().header().lease_id != match.device->header().lease_id) continue;
         give_up_pages(*match.device, loan->owner.page_user());
     }
-    void* memory = malloc(sizeof(Loan));
-    if (memory == nullptr) return no_memory();
-    loans = new (memory) Loan(fd, std::move(match), opening, loans);
+    auto loan = make_owned<Loan>(fd, std::move(match), opening, loans);
+    if (!loan) return no_memory();
+    loans = loan.release();
     return {};
 }
 

@@ -3,21 +3,17 @@
 #include <rdma/ib_user_verbs.h>
 #include <sys/resource.h>
 
+#include "uverbs/object_codes.h"
+
 namespace verbshare::lease {
-namespace {
 
 using uverbs::is_method;
-
-// UVERBS_METHOD_REG_MR, which Linux 6.17 added.
-constexpr uint16_t kRegisterMr = 5;
-
-}  // namespace
 
 const char* pinning_verb(ib_uverbs_ioctl_hdr& command) {
     if (is_method(command, UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_CREATE)) return "ibv_create_cq";
     if (is_method(command, UVERBS_OBJECT_QP, UVERBS_METHOD_QP_CREATE)) return "ibv_create_qp";
     if (is_method(command, UVERBS_OBJECT_SRQ, UVERBS_METHOD_SRQ_CREATE)) return "ibv_create_srq";
-    if (is_method(command, UVERBS_OBJECT_MR, kRegisterMr)) return "ibv_reg_mr";
+    if (is_method(command, UVERBS_OBJECT_MR, uverbs::kRegisterMrMethod)) return "ibv_reg_mr";
     if (is_method(command, MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG)) {
         return "mlx5dv_devx_umem_reg";
     }

@@ -6,6 +6,8 @@
 
 #include <cstdlib>
 
+#include "wire/byte_locks.h"
+
 namespace verbshare::lease {
 namespace {
 
@@ -43,17 +45,15 @@ void raise_to(Peak& peak, uint32_t used) {
 std::array<std::optional<uint32_t>, wire::kMaxDevices> own_entries;
 std::optional<Origin> origin_of_entries;
 
-struct flock entry_lock(size_t device, uint32_t entry) {
-    const off_t start = device * DevicePeaks::kMaxProcesses + entry;
-    return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = start, .l_len = 1};
+off_t byte_of(size_t device, uint32_t entry) {
+    return device * DevicePeaks::kMaxProcesses + entry;
 }
 
 // A mapping holds the lock, because a program may close an fd, and a child would inherit it.
 std::optional<uint32_t> take_entry(int fd, size_t device, DevicePeaks& peaks) {
     for (uint32_t tries = 0; tries < DevicePeaks::kMaxProcesses; ++tries) {
         const uint32_t entry = peaks.next_process++ % DevicePeaks::kMaxProcesses;
-        struct flock lock = entry_lock(device, entry);
-        if (fcntl(fd, F_OFD_SETLK, &lock) != 0) continue;
+        if (!wire::set_lock(fd, F_WRLCK, byte_of(device, entry))) continue;
         void* anchor = mmap(nullptr, 1, PROT_NONE, MAP_SHARED, fd, 0);
         if (anchor == MAP_FAILED) break;
         madvise(anchor, 1, MADV_DONTFORK);
@@ -75,8 +75,7 @@ void note_pages(int fd, size_t device, DevicePeaks& peaks, uint32_t pages) {
 
     const uint32_t entries = std::min<uint32_t>(peaks.next_process, DevicePeaks::kMaxProcesses);
     for (uint32_t entry = 0; entry < entries; ++entry) {
-        struct flock lock = entry_lock(device, entry);
-        if (entry != *own && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK) {
+        if (entry != *own && wire::is_locked(fd, byte_of(device, entry)).value_or(false)) {
             pages += peaks.pages_of_process[entry];
         }
     }

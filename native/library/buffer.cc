@@ -7,6 +7,7 @@
 #include "native/library/mapping.h"
 #include "native/library/mkey.h"
 #include "native/library/token.h"
+#include "wire/byte_locks.h"
 
 namespace verbshare::library {
 namespace {
@@ -182,12 +183,10 @@ bool is_file_of(const TokenFields& token, int fd) {
            static_cast<uint64_t>(status.st_size) >= token.length;
 }
 
-Result<Fd> open_owners_file(const TokenFields& token) {
+Result<Fd> open_exporters_file(const TokenFields& token) {
     // O_PATH, so that whatever else the number may name by now is never opened.
     const auto path = open_file(Text<63>("/proc/", token.pid, "/fd/", token.fd).c_str(), O_PATH);
-    if (path && is_file_of(token, path->get())) {
-        return open_file(Text<63>("/proc/thread-self/fd/", path->get()).c_str(), O_RDWR);
-    }
+    if (path && is_file_of(token, path->get())) return wire::reopen(path->get(), O_RDWR);
     if (!path && path.code() != ENOENT && path.code() != EACCES) return path.error();
     return fail(EACCES, "cannot reach the buffer through /proc/", token.pid)
         .with_fix("have its owner send buffer->fd over a Unix socket, and pass that");
@@ -203,7 +202,7 @@ Result<> import_buffer(verbshare_lease& owner, const verbshare_token& bytes, int
     const auto token = redeem_token(owner, bytes, TokenKind::kBuffer);
     if (!token) return token.error();
     const auto& [fields, device] = *token;
-    auto file = fd < 0 ? open_owners_file(fields) : take_passed_file(fields, fd);
+    auto file = fd < 0 ? open_exporters_file(fields) : take_passed_file(fields, fd);
     if (!is_exported(*device, fields.serial)) {
         return fail(ESTALE, "the token's buffer was freed, or its owner has ended")
             .with_fix(

@@ -5,6 +5,7 @@
 #include "native/lease/import_slot.h"
 #include "native/lease/lending.h"
 #include "native/lease/page_budget.h"
+#include "native/lease/registers.h"
 #include "native/library/errors.h"
 #include "native/library/exports.h"
 #include "native/preload/hooks.h"
@@ -52,7 +53,7 @@ Error import_failure(const lease::HeldDevice& device, int code, bool sent_comman
     if (const auto alive = device.check(); alive.code() == EIO) return alive.error();
     if (code == ENODEV && !sent_commands) return not_listed(device);
     const Error error = device.failure("ibv_import_device", code);
-    if (getenv("MLX5_TOTAL_UUARS") != nullptr || getenv("MLX5_NUM_LOW_LAT_UUARS") != nullptr) {
+    if (getenv(lease::kTotalVariable) != nullptr || getenv(lease::kDedicatedVariable) != nullptr) {
         return error.with_fix("check that MLX5_NUM_LOW_LAT_UUARS < MLX5_TOTAL_UUARS <= 512");
     }
     return error;

@@ -148,9 +148,7 @@ Result<Device*> verbshare_lease::device_of(const ibv_context& context) {
         if (auto alive = device->held.check(); !alive) return alive.error();
     }
     return fail(ESTALE, "the ibv_context is not this lease's")
-        .with_fix(
-            "import the lease's fd, or run the "
-            "program under verbshare exec");
+        .with_fix("import the lease's fd, or run the program under verbshare exec");
 }
 
 void verbshare_lease::add_import(lease::Owned<Import> import) {

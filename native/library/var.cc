@@ -52,8 +52,7 @@ Result<> map_handle(Device& device, uint32_t handle, verbshare_var** result) {
     if (!device.lease.var_query) {
         return fail(EOPNOTSUPP, "the VAR query is off, since no upstream kernel has it")
             .with_fix(
-                "use verbshare_map_var, "
-                "or on a patched kernel open with VERBSHARE_OPEN_VAR_QUERY");
+                "use verbshare_map_var, or on a patched kernel open with VERBSHARE_OPEN_VAR_QUERY");
     }
     const auto found = uverbs::query_var(device.held.uverbs.get(), handle);
     if (found.code() == EPROTONOSUPPORT) {
