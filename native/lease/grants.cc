@@ -19,7 +19,8 @@ Error no_grant(const char* directory) {
     return fail(ENOENT, "no grant in ", directory)
         .with_fix(
             "add rdma/mlx5-td to the container's resources.limits, or its pool's bundle, such as "
-            "rdma/mlx5; outside Kubernetes use verbsharectl run");
+            "rdma/mlx5; with DRA, name the claim in its resources.claims, and check that the "
+            "runtime has CDI on; outside Kubernetes use verbsharectl run");
 }
 
 }  // namespace
