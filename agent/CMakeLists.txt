@@ -3,7 +3,6 @@ add_subdirectory(discovery)
 
 add_library(verbshare_agent STATIC
     reconciler.cc worker.cc
-    cdi/memlock_hook.cc cdi/spec.cc
     devices/culprits.cc
     devices/device.cc devices/device_set.cc devices/device_worker.cc devices/health.cc
     devices/port_states.cc
@@ -13,6 +12,7 @@ add_library(verbshare_agent STATIC
     leases/lease_owners.cc leases/lease_service.cc leases/lease_watching.cc
     leases/open_statistics.cc
     leases/page_change.cc leases/pending_request.cc leases/stock.cc leases/uverbs_nic.cc
+    memlock/cdi_spec.cc memlock/memlock_hook.cc
     reports/events.cc reports/inventory.cc reports/notices.cc reports/status.cc
     server/control_calls.cc server/control_server.cc server/fd_closer.cc server/grant_socket.cc
     server/listener.cc
@@ -28,4 +28,4 @@ add_executable(verbshare-agent main.cc)
 target_link_libraries(verbshare-agent PRIVATE verbshare_agent)
 verbshare_stays_resident(verbshare-agent)
 
-add_subdirectory(hook)
+add_subdirectory(memlock/hook)

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "agent/cdi/memlock_hook.h"
 #include "agent/discovery/node_labels.h"
 #include "agent/grants/runs.h"
+#include "agent/memlock/memlock_hook.h"
 #include "agent/reconciler.h"
 #include "agent/server/control_calls.h"
 #include "agent/state/pod_files.h"

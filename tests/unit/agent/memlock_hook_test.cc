@@ -1,4 +1,4 @@
-#include "agent/cdi/memlock_hook.h"
+#include "agent/memlock/memlock_hook.h"
 
 #include <yaml-cpp/yaml.h>
 

@@ -5,8 +5,8 @@
 
 #include "base/host/files.h"
 
-// The Container Device Interface (CDI) lets a device plugin name a "device" that the container
-// runtime looks up in spec files. Ours are one for each limit, and only add a hook.
+// The Container Device Interface (CDI) lets a plugin or a DRA driver name a "device" that the
+// container runtime looks up in spec files. There is one here for each limit, and it adds the hook.
 namespace verbshare::cdi {
 
 // Such as verbshare/memlock=268435456. The kubelet keeps it for as long as the pod lasts.

@@ -1,4 +1,4 @@
-#include "agent/cdi/spec.h"
+#include "agent/memlock/cdi_spec.h"
 
 #include <yaml-cpp/yaml.h>
 

@@ -1,9 +1,9 @@
-#include "agent/cdi/memlock_hook.h"
+#include "agent/memlock/memlock_hook.h"
 
 #include <algorithm>
 #include <ctime>
 
-#include "agent/cdi/spec.h"
+#include "agent/memlock/cdi_spec.h"
 #include "base/host/file_id.h"
 #include "base/host/log.h"
 #include "base/host/number.h"
@@ -49,8 +49,8 @@ bool has_content(const Path& path, const std::string& content) {
     return found && *found == content;
 }
 
-// When the kubelet allocated the youngest of the pool's grants whose container has certainly run.
-std::optional<int64_t> last_allocation_that_ran(const std::string& pool, const Grants& grants) {
+// When the pool's youngest grant whose container has certainly run was written.
+std::optional<int64_t> last_grant_that_ran(const std::string& pool, const Grants& grants) {
     std::optional<int64_t> last;
     for (const GrantPtr& grant : grants) {
         if (grant->pool != pool || !grant->opened || !grant->run.empty()) continue;
@@ -173,7 +173,7 @@ Result<bool> MemlockHook::has_worked(const std::string& pool, const Grants& gran
     const FileTime last_run =
         has_run && stat(path.c_str(), &status) == 0 ? nanos_of(status.st_mtim) : 0;
 
-    const auto allocated = last_allocation_that_ran(pool, grants);
+    const auto allocated = last_grant_that_ran(pool, grants);
     if (allocated && offered_since_ && *allocated >= *offered_since_ && *allocated > last_run) {
         return fail(ENOTSUP, "CDI is off: the runtime started a container without the hook")
             .with_fix("set enable_cdi = true in containerd 1.7 or later, with ", paths_.cdi_dir,
