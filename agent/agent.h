@@ -24,11 +24,11 @@ struct Agent {
     MemlockHook memlock_hook;
     GrantStore grants;
     Inotify node_changes;
-    Device::Surroundings around;
+    Device::Surroundings surroundings;
 
-    NodeLabels node_labels{};
+    NodeLabels node_labels;
     Runs runs{state, grants};
-    DeviceSet devices{config, around, std::move(node_changes), grants, [this] {
+    DeviceSet devices{config, surroundings, std::move(node_changes), grants, [this] {
                           leases.devices_changed();
                           reconciler.run_soon();
                       }};
@@ -40,11 +40,11 @@ struct Agent {
     ControlServer control{loop, state, std::bind_front(&ControlCalls::handle, &calls),
                           std::bind_front(&Successors::add, &successors)};
 
-    // A source knows only its own grants. So a node with two APIs does not guess that a grant is
-    // free: its units may have moved to the other.
+    // The scheduler does not know of the plugin's grants. So where claims could get their units,
+    // they count as in use until the plugin says that they are not.
     std::vector<Account> accounts() const {
-        const bool two_apis = std::ranges::any_of(config.pools, &PoolConfig::dra);
-        return draw_up_accounts(config, devices.all(), grants.in_use(two_apis));
+        const bool has_dra_pool = std::ranges::any_of(config.pools, &PoolConfig::dra);
+        return draw_up_accounts(config, devices.all(), grants.in_use(has_dra_pool));
     }
 };
 

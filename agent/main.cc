@@ -117,8 +117,8 @@ Error serve(const Options& options, Config config) {
                 std::move(memlock_hook),
                 GrantStore(state, std::move(*grant_changes)),
                 std::move(*node_changes),
-                {**loop, options.sysfs, absolute_directory(options.device_dir)}};
-    agent.node_labels = NodeLabels(options.node_features_dir);
+                {**loop, options.sysfs, absolute_directory(options.device_dir)},
+                NodeLabels(options.node_features_dir)};
     agent.devices.inherit(std::move(inherited->books));
     const Result<> served = agent.reconciler.serve();
     if (served) hand_over_before_exit(agent);

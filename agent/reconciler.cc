@@ -152,7 +152,7 @@ void Reconciler::publish(const std::vector<Account>& accounts) {
     inventory_ = std::move(inventory);
 
     if (std::exchange(ready_, true)) return;
-    if (const auto& why = the_.devices.driver_problem())
+    if (const auto& why = the_.devices.why_no_device())
         log::warn("no device", {{"detail", why->message.view()}});
     log::info("agent ready",
               {{"version", VERBSHARE_VERSION}, {"state_dir", the_.state.root.native()}});

@@ -46,7 +46,7 @@ bool has_released(const LeaseReport& before, const LeaseReport& now) {
 }  // namespace
 
 Device::Device(const Surroundings& surroundings, const std::string& address)
-    : around_(surroundings),
+    : surroundings_(surroundings),
       address_(address),
       worker_(surroundings.loop, address,
               {.reported = [this](LeaseReport report) { take_report(std::move(report)); },
@@ -88,7 +88,7 @@ void Device::assign(Assignment assignment) {
             assignment.info = assignment_.info;
             assignment.pool = assignment_.pool;
         } else {
-            lose();
+            forget_contexts();
         }
     }
     if (assignment_.present) left_at_ = Clock::now();
@@ -98,9 +98,9 @@ void Device::assign(Assignment assignment) {
         log::warn("device left out of new bundles", {{"device", address_}});
     assignment_ = std::move(assignment);
     if (relabelled && assignment_.present && assignment_.info.mlx5) {
-        relabelling_ =
-            worker_.submit([label = label_of(assignment_.info),
-                            node = around_.device_dir / assignment_.info.node](DeviceState& state) {
+        relabelling_ = worker_.submit(
+            [label = label_of(assignment_.info),
+             node = surroundings_.device_dir / assignment_.info.node](DeviceState& state) {
                 state.nic.set_node(node);
                 state.book.relabel(label);
             });
@@ -173,14 +173,14 @@ void Device::open() {
     phase_ = Phase::kOpening;
     retry_.reset();
     const DeviceInfo& info = assignment_.info;
-    const Path parent =
-        assignment_.parent_node.empty() ? Path() : around_.device_dir / assignment_.parent_node;
+    const Path parent = assignment_.parent_node.empty()
+                            ? Path()
+                            : surroundings_.device_dir / assignment_.parent_node;
     opening_ = worker_.submit(
-        [info, parent, sysfs = around_.sysfs](DeviceState& state) -> Result<Opened> {
+        [info, parent, sysfs = surroundings_.sysfs](DeviceState& state) -> Result<Opened> {
             if (info.function == "sf" && parent.empty()) {
                 return fail(ENODEV, "its parent ", info.parent_address,
-                            " has no RDMA device to ask "
-                            "for the size of its BAR")
+                            " has no RDMA device to ask for the size of its BAR")
                     .with_fix("enable RDMA on the parent");
             }
             const Stock* kept = state.book.keep_stock();
@@ -198,9 +198,9 @@ void Device::open() {
 }
 
 void Device::opened(Result<Opened> result) {
-    auto watch = result
-                     ? around_.loop.when_readable(result->events->get(), [this] { read_events(); })
-                     : result.error();
+    auto watch =
+        result ? surroundings_.loop.when_readable(result->events->get(), [this] { read_events(); })
+               : result.error();
     if (watch) {
         phase_ = Phase::kFilling;
         open_error_.reset();
@@ -213,19 +213,19 @@ void Device::opened(Result<Opened> result) {
         active_ports_ = result->active_ports;
         events_watch_ = std::move(*watch);
         events_ = result->events;
-        if (assignment_.pool != nullptr && assignment_.pool->bundle) around_.limits_learned();
+        if (assignment_.pool != nullptr && assignment_.pool->bundle) surroundings_.limits_learned();
     } else {
         open_error_ = watch.error();
         retry_later();
     }
     follow_assignment();
-    around_.changed();
+    surroundings_.changed();
 }
 
 void Device::retry_later() {
     phase_ = Phase::kWaitingToRetry;
     retry_delay_ = std::clamp(retry_delay_ * 2, kFirstRetry, kLastRetry);
-    retry_ = around_.loop.after(retry_delay_, [this] {
+    retry_ = surroundings_.loop.after(retry_delay_, [this] {
         phase_ = Phase::kClosed;
         follow_assignment();
     });
@@ -249,7 +249,7 @@ void Device::reserve() {
             if (phase_ != Phase::kFilling) return;
             phase_ = Phase::kServing;
             retry_delay_ = {};
-            around_.changed();
+            surroundings_.changed();
         });
 }
 
@@ -261,18 +261,18 @@ void Device::read_events() {
         if (size != sizeof event || event.event_type == kDeviceFatal) {
             ++resets_;
             log::warn("device reset", {{"device", address_}});
-            lose();
-            around_.rescan();
+            forget_contexts();
+            surroundings_.rescan();
         } else if (event.event_type == kPortActive) {
             active_ports_.insert(event.element);
         } else if (event.event_type == kPortError) {
             active_ports_.erase(event.element);
         }
-        around_.changed();
+        surroundings_.changed();
     }
 }
 
-void Device::lose() {
+void Device::forget_contexts() {
     events_watch_.reset();
     forgetting_ = worker_.submit(
         [events = std::move(events_)](DeviceState& state) { state.book.forget_all(); });
@@ -288,7 +288,7 @@ void Device::take_report(LeaseReport report) {
     if (has_released(before, report_)) ++releases_;
     log_lease_changes(address_, before, report_);
     schedule_upkeep();
-    around_.changed();
+    surroundings_.changed();
 }
 
 void Device::settle() {
@@ -317,7 +317,7 @@ void Device::schedule_upkeep() {
     if (due == Clock::time_point::max()) return upkeep_.reset();
     if (upkeep_ && upkeep_due_ <= due) return;
     upkeep_due_ = due;
-    upkeep_ = around_.loop.after(due - Clock::now(), [this, delay] {
+    upkeep_ = surroundings_.loop.after(due - Clock::now(), [this, delay] {
         upkeep_.reset();
         upkeep_delay_ = delay;
         worker_.request_upkeep();

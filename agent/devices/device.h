@@ -1,7 +1,7 @@
 #pragma once
 
 #include "agent/devices/device_worker.h"
-#include "agent/discovery/device.h"
+#include "agent/discovery/scan.h"
 
 namespace verbshare {
 
@@ -40,9 +40,9 @@ public:
 
     // Units that an earlier agent advertised. They stay listed until the device has been opened.
     void remember(Capacity capacity, const pb::Offer& offer);
-    // The stock and the leases that it has handed over. `grants` are all that there are.
+    // The stock and the leases that an earlier agent has handed over. `grants` are all the node's.
     void inherit(std::shared_ptr<ReceivedBook> book, const Grants& grants);
-    // Finds the leases of these grants that outlived that agent.
+    // Finds these grants' leases that an earlier agent handed out, and that still have holders.
     void recover(const Grants& grants);
     void assign(Assignment assignment);
     // What containers have. Their units are reserved even where they are no longer advertised.
@@ -68,7 +68,7 @@ public:
     uint32_t resets() const { return resets_; }
     // Whether its stock has been filled since it was last opened.
     bool serving() const { return phase_ == Phase::kServing; }
-    // Whether it is on the way there, with no failure so far.
+    // Whether it is being opened or filled, with no failure so far.
     bool starting() const;
 
     // Kept here so that a fault has its age. No reason means healthy.
@@ -97,11 +97,12 @@ private:
     void retry_later();
     void reserve();
     void read_events();
-    void lose();
+    // After a reset or a removal, which has ended every context.
+    void forget_contexts();
     void take_report(LeaseReport report);
     void schedule_upkeep();
 
-    const Surroundings& around_;
+    const Surroundings& surroundings_;
     std::string address_;
     DeviceWorker worker_;
     Assignment assignment_;

@@ -169,7 +169,7 @@ void DeviceSet::rescan() {
         sysfs::ran_short();
         Scan scan{scan_devices(sysfs, last), exclusive_netns_mode(sysfs),
                   sysfs::present(nodes / "rdma_cm")};
-        scan.driver_problem = verbshare::driver_problem(sysfs, scan.devices);
+        scan.why_no_device = verbshare::why_no_device(sysfs, scan.devices);
         scan.ran_short = sysfs::ran_short();
         surroundings_.loop.post([this, scan = std::move(scan)] { take_scan(scan); });
     });

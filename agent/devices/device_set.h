@@ -41,7 +41,7 @@ public:
     // Whether every device has been tried once.
     bool tried_all() const;
     bool exclusive_netns() const { return scan_.exclusive_netns; }
-    const std::optional<Error>& driver_problem() const { return scan_.driver_problem; }
+    const std::optional<Error>& why_no_device() const { return scan_.why_no_device; }
 
     // Null if there is none.
     Device* find(const std::string& address);
@@ -53,7 +53,7 @@ private:
         std::vector<DeviceInfo> devices;
         bool exclusive_netns = false;
         bool has_rdma_cm = false;
-        std::optional<Error> driver_problem;
+        std::optional<Error> why_no_device;
         bool ran_short = false;
     };
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "agent/discovery/device.h"
+#include "agent/discovery/scan.h"
 #include "agent/worker.h"
 #include "base/host/event_loop.h"
 

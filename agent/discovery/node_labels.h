@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/discovery/device.h"
+#include "agent/discovery/scan.h"
 
 namespace verbshare {
 
@@ -12,7 +12,7 @@ namespace verbshare {
 class NodeLabels {
 public:
     // With no directory it does nothing.
-    explicit NodeLabels(Path directory = {}) : directory_(std::move(directory)) {}
+    explicit NodeLabels(Path directory) : directory_(std::move(directory)) {}
 
     // `devices` are those that offer units. The file expires unless this is called every few
     // minutes, so the labels outlast a restart of the agent, but not its removal.

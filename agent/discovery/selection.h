@@ -3,7 +3,7 @@
 #include <string>
 
 #include "agent/config/config.h"
-#include "agent/discovery/device.h"
+#include "agent/discovery/scan.h"
 
 namespace verbshare {
 

@@ -45,8 +45,8 @@ public:
     GrantPtr find(const std::string& name) const;
     GrantPtr with_record(int fd) const;
     Grants all() const;
-    // Those that a container has, whether or not they have a lease.
-    // With `until_told`, any grant counts until its source has said otherwise.
+    // Those that a container has, whether or not they have a lease. A pod's grant of which the
+    // plugin has said nothing counts up to its first open, or with `until_told` after that too.
     Grants in_use(bool until_told = false) const;
 
 private:

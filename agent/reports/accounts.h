@@ -13,7 +13,7 @@ struct Account {
     std::array<std::string, kUnitKinds.size()> resources;
     // What containers have, with or without a lease.
     LeaseRequest in_use;
-    // Those that the kubelet must not hand out.
+    // Those that neither the kubelet nor the DRA driver may hand out.
     UnitSet unhealthy;
     pb::Fault fault;
 };

@@ -43,12 +43,12 @@ void ControlCalls::handle(const pb::Request& request, Session& session, const Re
             the_.leases.settle(the_.grants.note_use(request.use()));
             return respond(pb::Reply());
         case pb::Request::kPlugin:
-            session.plugin = std::make_shared<pb::PluginRequest>(request.plugin());
-            plugin_ = session.plugin;
+            session.declared = std::make_shared<pb::PluginRequest>(request.plugin());
+            plugin_ = session.declared;
             return respond(pb::Reply());
         case pb::Request::kDriver:
-            session.plugin = std::make_shared<pb::PluginRequest>(request.driver());
-            driver_ = session.plugin;
+            session.declared = std::make_shared<pb::PluginRequest>(request.driver());
+            driver_ = session.declared;
             return respond(pb::Reply());
         case pb::Request::kPause:
             return once_ready([=, this, &session] { pause(request.pause(), session, respond); });
@@ -72,7 +72,7 @@ pb::Reply ControlCalls::status() const {
     status.set_exclusive_netns(the_.devices.exclusive_netns());
     status.set_memlock_bytes(memlock_bytes());
     the_.memlock_hook.describe(status, the_.grants.all());
-    const auto selinux = read_file(the_.around.sysfs / "fs/selinux/enforce", 16);
+    const auto selinux = read_file(the_.surroundings.sysfs / "fs/selinux/enforce", 16);
     status.set_selinux_enforcing(selinux && selinux->starts_with('1'));
     *status.mutable_opens() = the_.leases.statistics();
     if (const auto plugin = plugin_.lock()) {
@@ -86,7 +86,7 @@ pb::Reply ControlCalls::status() const {
         status.mutable_registered()->MergeFrom(driver->registered());
         if (driver->has_broken()) *status.mutable_driver_problem() = driver->broken();
     }
-    for (const auto& problem : {the_.devices.driver_problem(), the_.reconciler.broken(),
+    for (const auto& problem : {the_.devices.why_no_device(), the_.reconciler.broken(),
                                 the_.pod_files.problem(), set_aside_problem(the_.state)}) {
         if (problem) *status.add_problems() = problem_of(*problem);
     }
@@ -148,7 +148,7 @@ void ControlCalls::begin_run(const pb::RunRequest& request, Session& session,
     the_.reconciler.catch_up();
     the_.reconciler.run();
     if (!the_.reconciler.outcome()) return respond(the_.reconciler.outcome().error());
-    if (has_other_source()) {
+    if (is_managed_by_kubelet()) {
         return respond(
             fail(EBUSY, "a kubelet manages this agent's pools, and would not know of a run's units")
                 .with_fix("run a pod, or pass another --state-dir"));
@@ -166,7 +166,7 @@ void ControlCalls::begin_run(const pb::RunRequest& request, Session& session,
     });
 }
 
-// So that the next run finds the units free.
+// The reply waits for the drain, so that the next run finds the units free.
 void ControlCalls::end_run(const std::string& name, Session& session, const Respond& respond,
                            const Result<pb::Reply>& reply) {
     session.pending = the_.leases.drain(the_.runs.end(name), 20s, [=, this](const auto&) {
@@ -175,14 +175,14 @@ void ControlCalls::end_run(const std::string& name, Session& session, const Resp
     });
 }
 
-bool ControlCalls::has_other_source() const {
-    const auto has_other = [](const Grants& grants) {
+bool ControlCalls::is_managed_by_kubelet() const {
+    const auto any_is_of_a_pod = [](const Grants& grants) {
         return std::ranges::any_of(grants,
                                    [](const GrantPtr& grant) { return grant->run.empty(); });
     };
     return !plugin_.expired() || !driver_.expired() ||
            std::ranges::any_of(the_.accounts(), [&](const Account& account) {
-               return has_other(account.in_use.grants);
+               return any_is_of_a_pod(account.in_use.grants);
            });
 }
 

@@ -25,10 +25,10 @@ private:
     void begin_run(const pb::RunRequest& request, Session& session, const Respond& respond);
     void end_run(const std::string& name, Session& session, const Respond& respond,
                  const Result<pb::Reply>& reply);
-    bool has_other_source() const;
+    bool is_managed_by_kubelet() const;
 
     Agent& the_;
-    // A source's session owns what it declared.
+    // What each has declared. Its session owns that, so it expires with the connection.
     std::weak_ptr<pb::PluginRequest> plugin_;
     std::weak_ptr<pb::PluginRequest> driver_;
 };

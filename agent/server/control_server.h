@@ -12,9 +12,9 @@ class ControlServer {
 public:
     // What a handler may keep with a connection. It is dropped when the connection ends.
     struct Session {
-        std::shared_ptr<void> pending;  // the call in progress
-        std::shared_ptr<pb::PluginRequest> plugin;
-        uint64_t inventory_version = 0;  // the last that it was given
+        std::shared_ptr<void> pending;                // the call in progress
+        std::shared_ptr<pb::PluginRequest> declared;  // by the plugin or the DRA driver
+        uint64_t inventory_version = 0;               // the last that it was given
     };
     // Call it once, at once or later, and not after the session has been dropped.
     using Respond = std::function<void(Result<pb::Reply>)>;

@@ -18,7 +18,7 @@ constexpr std::array kFiles{"bin/verbshare", "lib/libverbshare.so.1", "lib/libve
                             "lib/libverbshare-first-stage.so"};
 constexpr std::string_view kPreloadList = "/run/verbshare/lib/libverbshare-first-stage.so\n";
 constexpr size_t kMaxFileSize = 256 << 20;
-// The plugin may write a grant from the last inventory just after this agent has replaced it.
+// A source may write a grant from the last inventory just after this agent has replaced it.
 constexpr std::chrono::minutes kKeepEarlier{1};
 
 // An installed tree may keep its libraries in lib64/ or lib/<architecture>/.
@@ -29,7 +29,7 @@ Path source_of(const Path& prefix, const Path& file) {
 }
 
 // Since Linux 5.8 anyone may make the character node 0:0, which nobody can open. Where the file
-// system refuses, as an overlay does, the plugin mounts /dev/null instead.
+// system refuses, as an overlay does, containers get /dev/null instead.
 void make_stand_in(const Path& node) {
     rmdir(node.c_str());  // which a runtime makes, if it finds the node missing
     if (mknod(node.c_str(), S_IFCHR, 0) == 0) chmod(node.c_str(), 0666);

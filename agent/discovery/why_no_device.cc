@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "agent/discovery/device.h"
+#include "agent/discovery/scan.h"
 #include "agent/discovery/sysfs.h"
 
 namespace verbshare {
@@ -45,7 +45,7 @@ Error why_no_rdma_device(const Path& sysfs, const Nic& nic) {
 
 }  // namespace
 
-std::optional<Error> driver_problem(const Path& sysfs, std::vector<DeviceInfo> devices) {
+std::optional<Error> why_no_device(const Path& sysfs, std::vector<DeviceInfo> devices) {
     std::erase_if(devices, [](const DeviceInfo& device) { return !device.mlx5; });
     if (std::ranges::any_of(devices, [](const auto& device) { return !device.node.empty(); })) {
         return std::nullopt;

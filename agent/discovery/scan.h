@@ -57,6 +57,6 @@ bool exclusive_netns_mode(const Path& sysfs);
 
 // Why the scan found no mlx5 device with a node, and the fix. nullopt if there is one. ENXIO
 // means that the machine has no NIC for mlx5 to drive, which is no fault.
-std::optional<Error> driver_problem(const Path& sysfs, std::vector<DeviceInfo> devices);
+std::optional<Error> why_no_device(const Path& sysfs, std::vector<DeviceInfo> devices);
 
 }  // namespace verbshare

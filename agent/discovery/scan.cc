@@ -1,4 +1,4 @@
-#include "agent/discovery/device.h"
+#include "agent/discovery/scan.h"
 
 #include <algorithm>
 #include <map>

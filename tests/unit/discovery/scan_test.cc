@@ -1,4 +1,4 @@
-#include "agent/discovery/device.h"
+#include "agent/discovery/scan.h"
 
 #include <random>
 #include <set>
@@ -81,7 +81,7 @@ protected:
 
     std::vector<DeviceInfo> scan() const { return scan_devices(root_.path()); }
     std::string problem() const {
-        const auto found = driver_problem(root_.path(), scan_devices(root_.path()));
+        const auto found = why_no_device(root_.path(), scan_devices(root_.path()));
         return found ? found->message.c_str() : "none";
     }
 
@@ -322,10 +322,10 @@ TEST_F(SysfsTree, NetnsModeIsSharedUnlessTheModuleSaysNot) {
 
 TEST_F(SysfsTree, EachMissingLayerOfTheDriverIsNamed) {
     const auto expect = [&](const char* part, int code = ENODEV) {
-        EXPECT_EQ(driver_problem(root_.path(), scan()).value_or(fail(0, "")).code, code);
+        EXPECT_EQ(why_no_device(root_.path(), scan()).value_or(fail(0, "")).code, code);
         EXPECT_NE(problem().find(part), std::string::npos) << problem();
     };
-    EXPECT_NE(driver_problem(root_ / "absent", {}).value_or(fail(0, "")).fix().find("--sysfs"),
+    EXPECT_NE(why_no_device(root_ / "absent", {}).value_or(fail(0, "")).fix().find("--sysfs"),
               std::string::npos);
     rdma(pci("0000:af:00.0", "ice", "0x8086"), "irdma0", "uverbs3");
     root_.write(pci("0000:01:00.0", "pcieport") / "class", "0x060400\n");
