@@ -10,7 +10,7 @@
 
 namespace verbshare::plugin {
 
-// The plugin's calls to the agent. All of them wait, so none is for the loop.
+// The plugin's calls to the agent. Those that wait for an answer are not for the loop.
 class AgentLink {
 public:
     // Gets each inventory, or why the agent is away. One of an older release counts as away.

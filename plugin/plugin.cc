@@ -2,9 +2,6 @@
 
 #include "base/host/file_id.h"
 #include "base/host/log.h"
-#include "base/unix_socket.h"
-#include "plugin/kubelet/client.h"
-#include "proto/kubelet/pod_resources.grpc.pb.h"
 #include "proto/problem.h"
 
 namespace verbshare::plugin {
@@ -20,6 +17,19 @@ constexpr auto kFollowInterval = 10s;
 constexpr auto kNamingDelay = 250ms;
 // The calls that admit one pod come closer together than this.
 constexpr auto kQuiet = 50ms;
+// After a take-over: until the resources are registered, and then until the kubelet counts them.
+constexpr auto kRegistrationPoll = 250ms;
+constexpr auto kKubeletSettles = 1s;
+
+double total_of(const CallCounter& counter) {
+    double calls = 0;
+    for (const prometheus::MetricFamily& family : counter.Collect()) {
+        for (const prometheus::ClientMetric& series : family.metric) {
+            calls += series.counter.value;
+        }
+    }
+    return calls;
+}
 
 }  // namespace
 
@@ -55,8 +65,8 @@ Result<> Plugin::start() {
 
     // All that is slow or likely to fail has been done before the running plugin is asked to go.
     if (options_.take_over.stood_down || !try_to_serve()) {
-        outcome_ = succession_.claim([this] { return try_to_serve(); },
-                                     [this] { check_kubelet_took_units(); });
+        outcome_ = succession_.take_over([this] { return try_to_serve(); },
+                                         [this] { check_kubelet_took_units(); });
     }
     if (!outcome_) return outcome_;
     log::info("plugin started", {{"version", VERBSHARE_VERSION}, {"metrics", *address}});
@@ -93,20 +103,14 @@ Result<> Plugin::serve() {
 void Plugin::check_kubelet_took_units() {
     const auto is_registered = [](const auto& entry) { return entry.second->registered(); };
     while (!on_loop(loop_, [&] { return std::ranges::all_of(endpoints_, is_registered); })) {
-        std::this_thread::sleep_for(kNamingDelay);
+        std::this_thread::sleep_for(kRegistrationPoll);
     }
-    std::this_thread::sleep_for(kTroubleInterval);
-    auto kubelet = connect_unix(options_.pod_resources_socket.c_str(), SOCK_STREAM | SOCK_NONBLOCK);
-    if (!kubelet) return;
-    const auto allocatable =
-        call_kubelet(std::move(*kubelet), &v1::PodResourcesLister::Stub::GetAllocatableResources,
-                     {}, kCheckInterval);
+    std::this_thread::sleep_for(kKubeletSettles);
+    const auto allocatable = pods_.allocatable_resources();
     if (!allocatable) return;
     on_loop(loop_, [&] {
         for (const auto& [resource, endpoint] : endpoints_) {
-            if (std::ranges::count(allocatable->devices(), resource,
-                                   &v1::ContainerDevices::resource_name) == 0)
-                endpoint->register_again();
+            if (!allocatable->contains(resource)) endpoint->register_again();
         }
     });
 }
@@ -118,12 +122,7 @@ std::optional<Result<>> Plugin::readiness_while_waiting() const {
 
 // A call that is cut off fails a pod's admission, or delays its start.
 void Plugin::stand_down_when_quiet(double calls_before, Clock::time_point deadline) {
-    double calls = 0;
-    for (const prometheus::MetricFamily& family : service_.calls().Collect()) {
-        for (const prometheus::ClientMetric& series : family.metric) {
-            calls += series.counter.value;
-        }
-    }
+    const double calls = total_of(service_.calls());
     if ((calls != calls_before || agent_.is_preparing()) && Clock::now() < deadline) {
         quiet_timer_ = loop_.after(kQuiet, [=, this] { stand_down_when_quiet(calls, deadline); });
         return;

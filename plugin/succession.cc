@@ -26,7 +26,8 @@ Succession::Succession(EventLoop& loop, const StateDir& state, const TakeOverOpt
           if (!std::exchange(successor_, std::move(next))) asked_to_go();
       }) {}
 
-Result<> Succession::claim(std::function<bool()> try_to_serve, std::function<void()> afterwards) {
+Result<> Succession::take_over(std::function<bool()> try_to_serve,
+                               std::function<void()> afterwards) {
     log::info(options_.stood_down ? "stood down" : "another plugin is running");
     return start_thread(
         [this, try_to_serve = std::move(try_to_serve), afterwards = std::move(afterwards)] {

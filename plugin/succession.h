@@ -16,8 +16,8 @@ public:
 
     // For the new plugin. Asks the running one to go, on a thread of its own, until `try_to_serve`
     // returns true on the loop. Then `afterwards` runs on that thread.
-    Result<> claim(std::function<bool()> try_to_serve, std::function<void()> afterwards);
-    // Passes if it is right that this plugin does not serve yet.
+    Result<> take_over(std::function<bool()> try_to_serve, std::function<void()> afterwards);
+    // While another plugin serves. Passes if this one has done its part, and can only wait.
     Result<> check_waiting() const;
     Result<> check_own_agent() const;
 

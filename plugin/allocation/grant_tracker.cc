@@ -243,7 +243,7 @@ GrantTracker::Usage GrantTracker::usage(const pb::Resource& resource) const {
     return usage;
 }
 
-// Null for a record that is not sound.
+// Null for a record that is not sound, and for a claim's, whose resource has no slash in its name.
 GrantTracker::Grant* GrantTracker::insert(const std::string& name, const pb::GrantRecord& record,
                                           Clock::time_point now) {
     if (grants_.contains(name)) return &grants_.at(name);

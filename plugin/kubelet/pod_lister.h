@@ -17,6 +17,8 @@ public:
     // Null if PodResources was absent, slow or refused. Containers start without it. Callers that
     // wait together share a list, but never one that was asked for before they came.
     std::shared_ptr<const Owners> list();
+    // Those of which the kubelet counts a Healthy unit.
+    Result<std::set<std::string>> allocatable_resources() const;
 
 private:
     const Path socket_;
