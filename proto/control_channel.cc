@@ -60,7 +60,7 @@ Result<ControlClient> ControlClient::connect(const StateDir& state) {
             .with_fix("start verbshare-agent, or pass its --state-dir");
     }
     if (socket.code() == EACCES) {
-        return socket.error().with_code(EACCES).with_fix("run this as the agent's user");
+        return socket.error().with_fix("run this as the agent's user");
     }
     return socket.error();
 }

@@ -78,8 +78,8 @@ Result<> GrantWriter::lock_drafts() {
     }
     discard_drafts();
     if (std::exchange(lock_, std::move(*lock))) return {};
-    for (const std::string& earlier_plugins : list_directory(drafts_)) {
-        remove_tree(drafts_ / earlier_plugins);
+    for (const std::string& left_behind : list_directory(drafts_)) {
+        remove_tree(drafts_ / left_behind);
     }
     return {};
 }

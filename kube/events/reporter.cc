@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 
 // A pod's creation, its grant and the server's clock are each known to a whole second.
 constexpr auto kClockTolerance = 2s;
-// On the API's copy of a static pod, with the UID by which the kubelet and kubectl know that.
+// On the API server's copy of a static pod. Its value is the UID that the pod's Events must have.
 constexpr const char* kMirrorAnnotation = "kubernetes.io/config.mirror";
 
 std::string path_of(const Trouble::Pod& pod) {
@@ -35,7 +35,7 @@ k8s::Event event_of(const std::string& key, const Record& record, const std::str
     // Every kubectl looks for a node's Events with its name as the UID, as the kubelet writes them.
     object.set_uid(pod ? record.uid : node);
 
-    // The same after a restart, which so makes no second Event.
+    // The name is the same after a restart, so that makes no second Event.
     std::string prefix = object.name().substr(0, 200);
     prefix.erase(prefix.find_last_not_of(".-") + 1);
     const Text<31> hash(Hex{std::hash<std::string>()(node + "/" + key)});

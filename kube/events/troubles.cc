@@ -19,11 +19,11 @@ constexpr auto kStartGrace = 30s;
 constexpr int64_t kStuckDrainingSeconds = 300;
 
 // port_down gives RDMAPortDown, so the reasons of a later agent need no change here.
-std::string reason_of(const std::string& agents) {
-    if (agents == "pds_exhausted") return "RDMAPDsExhausted";
+std::string reason_of(const std::string& agent_reason) {
+    if (agent_reason == "pds_exhausted") return "RDMAPDsExhausted";
     std::string reason = "RDMA";
     bool starts_word = true;
-    for (const unsigned char c : agents.substr(0, 100)) {
+    for (const unsigned char c : agent_reason.substr(0, 100)) {
         if (isalnum(c) != 0) reason += static_cast<char>(starts_word ? toupper(c) : c);
         starts_word = isalnum(c) == 0;
     }
@@ -138,7 +138,7 @@ Troubles troubles_of(const Result<pb::Status>& status, int64_t now_unix_seconds)
     const std::string see_log = "; see the log of the container agent in this node's verbshare pod";
     Troubles troubles;
     if (!status) {
-        // One that hangs has had its grace, while it was waited for.
+        // An agent that hangs has had its grace already: the timeout of the call.
         add(troubles, "RDMAAgentAway", "",
             "no new lease opens: " + std::string(status.error().cause()) + see_log)
             .grace = status.code() == ETIME ? 0s : kRestartGrace;
