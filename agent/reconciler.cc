@@ -1,7 +1,7 @@
 #include "agent/reconciler.h"
 
 #include "agent/agent.h"
-#include "agent/reports/events.h"
+#include "agent/reports/log_lines.h"
 #include "agent/state/set_aside.h"
 #include "base/host/log.h"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <ctime>
 
-#include "agent/reports/events.h"
+#include "agent/reports/log_lines.h"
 #include "base/host/log.h"
 
 namespace verbshare {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "agent/reports/events.h"
+#include "agent/reports/log_lines.h"
 #include "base/unix_socket.h"
 
 namespace verbshare {

@@ -1,4 +1,4 @@
-#include "agent/reports/events.h"
+#include "agent/reports/log_lines.h"
 
 #include "agent/discovery/selection.h"
 #include "base/host/log.h"
