@@ -83,6 +83,7 @@ private:
             pool.bundle = {fmt::format("{}{}", pick({"hca_", "a.io/0x", "1e"}), index), units(),
                            1 + below(100), below(3)};
         }
+        pool.dra = !pool.bundle && pool.placement != pb::PLACEMENT_PER_DEVICE && coin();
         for (const std::string& name : some({"Z", "y", "_"})) {
             pool.env.emplace_back().set_name(fmt::format("{}{}", name, index));
             pool.env.back().set_value(text());
@@ -123,7 +124,7 @@ auto fields_of(const PoolConfig& pool) {
                       is.if_names, is.link_types, is.pci_addresses, is.function_types,
                       pool.thread_domains, pool.vars, pool.placement, pool.rdma_cm,
                       pool.real_device_node, pool.require_port_active, pool.numa_hints,
-                      pool.evict_over_use, rest);
+                      pool.evict_over_use, pool.dra, rest);
 }
 
 TEST(ConfigProperty, AnyConfigThatIsFormattedReadsBackTheSame) {

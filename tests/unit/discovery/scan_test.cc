@@ -116,6 +116,7 @@ TEST_F(SysfsTree, EachKindOfFunctionIsDescribed) {
                                       "ether",
                                       {"bond0", "p0"},
                                       1,
+                                      "pci0000:00",
                                       32 << 20,
                                       "15b3",
                                       "1021",
@@ -135,6 +136,7 @@ TEST_F(SysfsTree, EachKindOfFunctionIsDescribed) {
                                       "ether",
                                       {"enp59s0f0s88"},
                                       1,
+                                      "pci0000:00",
                                       0,
                                       "15b3",
                                       "1021",
@@ -152,6 +154,7 @@ TEST_F(SysfsTree, EachKindOfFunctionIsDescribed) {
                                       "infiniband",
                                       {},
                                       -1,
+                                      "pci0000:00",
                                       32 << 20,
                                       "15b3",
                                       "101e",
@@ -162,6 +165,29 @@ TEST_F(SysfsTree, EachKindOfFunctionIsDescribed) {
     EXPECT_EQ(devices[3].driver, "ice");
     EXPECT_EQ(devices[4].address, "rxe0");
     EXPECT_FALSE(devices[3].mlx5 || devices[4].mlx5);
+}
+
+// Behind Intel's VMD a second root hangs under a device of the first, and Kubernetes names the
+// first.
+TEST_F(SysfsTree, ThePcieRootIsTheTopmostInTheFunctionsPath) {
+    const std::vector<std::pair<Path, std::string>> cases{
+        {"pci0000:3a/0000:3a:00.0/0000:3b:00.0/0000:3c:08.0/0000:3d:00.0", "pci0000:3a"},
+        {"pci0000:5d/0000:5d:05.5/pci10000:00/10000:00:02.0/10000:01:00.0", "pci0000:5d"},
+        {"platform/pcie@14100000/pci0001:00/0001:00:00.0/0001:01:00.0", "pci0001:00"},
+        {"platform/pci-host/0002:01:00.0", ""}};
+    std::map<std::string, std::string> expected;
+    for (const auto& [path, root] : cases) {
+        const Path function = "devices" / path;
+        root_.write(function / "vendor", "0x15b3\n");
+        link(function / "driver", "bus/pci/drivers/mlx5_core");
+        rdma(function, "mlx5_" + std::to_string(expected.size()), "");
+        expected[path.filename()] = root;
+    }
+    std::map<std::string, std::string> found;
+    for (const DeviceInfo& device : scan()) {
+        found[device.address] = device.pcie_root;
+    }
+    EXPECT_EQ(found, expected);
 }
 
 TEST_F(SysfsTree, SelectorsAreOrInsideAKeyAndAndAcrossKeys) {

@@ -11,6 +11,7 @@ pools:
     pciAddresses: ["0000:3b:00.0", "af:00.1"]
     pfNames: ["p0#0-63,70"]
     functionTypes: [pf, vf, sf]
+  api: devicePlugin
   threadDomains: 64
   vars: auto
   bundle: {name: hca, count: 63, threadDomains: 8, vars: 1}
@@ -26,3 +27,4 @@ pools:
     env: {A: b}
     mounts:
     - {hostPath: /opt/a, containerPath: /a, readOnly: true}
+- {resourceName: claimed, api: dra}
