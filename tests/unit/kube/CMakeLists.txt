@@ -1,1 +1,1 @@
-verbshare_test(kube_unit_tests LABEL unit LIBRARIES verbshare_kube)
+verbshare_test(kube_unit_tests LABEL unit LIBRARIES verbshare_dra verbshare_kube)

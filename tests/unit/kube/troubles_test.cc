@@ -83,6 +83,34 @@ TEST(Troubles, AContainersNoticesOfOneReasonAreOne) {
     EXPECT_TRUE(troubles.begin()->second.evict);
 }
 
+TEST(Troubles, PoolsThatNoDriverOffersAreOneWithTheDriversOwnWords) {
+    pb::Status status = healthy_status();
+    for (const char* resource : {"roce:threadDomains", "roce:vars"}) {
+        pb::UnitStatus& units = *status.add_units();
+        units.set_resource(resource);
+        units.set_pool("roce");
+        units.set_dra(true);
+    }
+    const auto only = [&] { return troubles_of(status, kStart).begin()->second; };
+    ASSERT_THAT(reasons_in(status), ElementsAre("RDMAClaimsNotOffered*"));
+    EXPECT_THAT(only().message, HasSubstr("no DRA driver offers pool roce; set dra.enabled"));
+    EXPECT_EQ(only().grace, 10s);
+    status.mutable_driver_problem()->set_cause("it has no CDI");
+    status.mutable_driver_problem()->set_fix("turn it on");
+    EXPECT_EQ(only().message, "it has no CDI; turn it on");
+
+    // A driver that has nothing to offer troubles nobody.
+    status.mutable_units()->DeleteSubrange(1, 2);
+    EXPECT_THAT(reasons_in(status), IsEmpty());
+}
+
+TEST(Troubles, AClaimsNoticeNamesTheClaim) {
+    pb::Status status = healthy_status();
+    add_notice(status, "shop", "web").mutable_container()->set_name("claim:web-nic");
+    EXPECT_EQ(troubles_of(status, kStart).begin()->second.message,
+              "claim web-nic: it has too much; ask for more");
+}
+
 TEST(Troubles, ANameThatNoPodCanHaveReachesNoPath) {
     for (const char* name : {"", "..", "a/b", "a?b", "a b", "a%2f", "a\nb"}) {
         pb::Status status = healthy_status();
