@@ -1,55 +1,30 @@
 // The API client, and the whole program beside a real agent, against mock-api-server.
 
 #include "kube/api.pb.h"
-#include "kube/api_client.h"
 #include "tests/support/node.h"
+#include "tests/system/kube/mock_api.h"
 
 namespace verbshare::kube {
 namespace {
 
 using namespace std::chrono_literals;
+using test::MockApi;
 using test::must;
 using testing::HasSubstr;
 using testing::Not;
 
-struct MockApi {
-    MockApi() {
-        set("token", "first\n");
-        if (!server.says(" is the port")) throw std::runtime_error(server.output());
-        options.port = std::stoi(server.output());
-    }
-
-    void set(const std::string& file, const std::string& text) {
-        must(replace_file(directory / file, text, 0600));
-    }
-
-    Answer get(const std::string& answer, Api::Message* reply = nullptr) {
-        set("answer", answer);
-        return ApiClient(options).call(Verb::kGet, "/thing", nullptr, reply);
-    }
-
-    test::Command kube(const StateDir& state, const std::string& node = "node-1") const {
-        return {test::program("verbshare-kube"),
-                "--node-name=" + node,
-                "--api-host=127.0.0.1",
-                "--api-port=" + std::to_string(options.port),
-                "--state-dir=" + state.root.string(),
-                "--service-account-dir=" + options.service_account.string()};
-    }
-
-    test::TempDir directory;
-    test::Process server{
-        {test::source_dir() / "tests/system/kube/mock-api-server", directory / ""}};
-    ApiClient::Options options{.host = "127.0.0.1", .service_account = directory / ""};
-};
+Answer get(MockApi& api, const std::string& answer, Api::Message* reply = nullptr) {
+    api.set("answer", answer);
+    return ApiClient(api.options).call(Verb::kGet, "/thing", nullptr, reply);
+}
 
 TEST(ApiClient, SpeaksKubernetesJsonAndIgnoresWhatItDoesNotKnow) {
     MockApi api;
     k8s::Pod pod;
-    const Answer answer = api.get(R"({"ahead": 86400, "body": {"kind": "Pod", "metadata":
+    const Answer answer = get(api, R"({"ahead": 86400, "body": {"kind": "Pod", "metadata":
         {"uid": "u", "creationTimestamp": "1970-01-01T00:01:00Z", "deletionTimestamp": null,
          "managedFields": [{"fieldsV1": {"f:spec": {}}}]}, "spec": {"nodeName": "n"}}})",
-                                  &pod);
+                              &pod);
     ASSERT_TRUE(answer) << answer.cause;
     EXPECT_EQ(pod.metadata().creation_timestamp().seconds(), 60);
     EXPECT_FALSE(pod.metadata().has_deletion_timestamp());
@@ -78,12 +53,12 @@ TEST(ApiClient, TellsARefusedCallFromAServerInTrouble) {
         {R"({"silence": "hang"})", Outcome::kUnavailable, "timed out"}};
     for (const auto& [given, outcome, cause] : cases) {
         k8s::Pod pod;
-        const Answer answer = api.get(given, &pod);
+        const Answer answer = get(api, given, &pod);
         EXPECT_EQ(answer.outcome, outcome) << given;
         EXPECT_THAT(answer.cause, HasSubstr(cause));
     }
     EXPECT_THAT(api.server.output(), Not(HasSubstr("/elsewhere")));
-    const Answer throttled = api.get(R"({"status": 429, "headers": {"Retry-After": 7}})");
+    const Answer throttled = get(api, R"({"status": 429, "headers": {"Retry-After": 7}})");
     EXPECT_EQ(throttled.outcome, Outcome::kUnavailable);
     EXPECT_EQ(throttled.retry_after, 7s);
 }
@@ -91,7 +66,8 @@ TEST(ApiClient, TellsARefusedCallFromAServerInTrouble) {
 TEST(ApiClient, RefusesAHugeAnswer) {
     if (test::rounds(0, 1) == 0) GTEST_SKIP() << "it needs a quiet machine; use --long";
     k8s::Pod pod;
-    const Answer answer = MockApi().get(R"({"body": " ", "repeat": 17000000})", &pod);
+    MockApi api;
+    const Answer answer = get(api, R"({"body": " ", "repeat": 17000000})", &pod);
     EXPECT_EQ(answer.outcome, Outcome::kUnavailable);
     EXPECT_THAT(answer.cause, HasSubstr("16 MiB"));
 }
