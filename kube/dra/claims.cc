@@ -93,13 +93,17 @@ Result<dra::NodePrepareResourceResponse> Claims::try_to_prepare(const k8s::Resou
     const auto provided = grants_.provide(claim, *needs, reply->inventory().pod_files());
     if (!provided) return provided.error();
 
-    for (const ClaimGrants::Provided& each : *provided) {
-        request.mutable_start()->add_grants(each.grant);
+    // Each request is started apart, since each may be open in another container by now.
+    std::map<std::string, pb::Request> starts;
+    for (size_t at = 0; at < needs->size(); ++at) {
+        starts[(*needs)[at].request].mutable_start()->add_grants((*provided)[at].grant);
     }
-    // The agent gives up first, because it knows what it was waiting for.
-    request.mutable_start()->set_timeout_ms(time_left(patience) * 9 / 10 / 1ms);
-    if (const auto started = agent->call(request, time_left(patience)); !started)
-        return started.error();
+    for (auto& [name, start] : starts) {
+        // The agent gives up first, because it knows what it was waiting for.
+        start.mutable_start()->set_timeout_ms(time_left(patience) * 9 / 10 / 1ms);
+        if (const auto started = agent->call(start, time_left(patience)); !started)
+            return started.error();
+    }
     return devices_of(claim, *needs, *provided);
 }
 

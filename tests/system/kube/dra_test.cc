@@ -173,6 +173,24 @@ TEST_F(Dra, PrepareMakesALeaseAndUnprepareEndsItHoweverOftenTheyAreCalled) {
     must(driver->kubelet.unprepare(add_claim("never-prepared", {{}})));
 }
 
+TEST_F(Dra, AContainerThatNamesARequestGetsThatAlone) {
+    boot();
+    const dra::Claim claim =
+        add_claim("kv", {{.tds = 2, .request = "rx"}, {.tds = 3, .vars = 1, .request = "tx/big"}});
+    const Prepared prepared = must(driver->kubelet.prepare(claim));
+    EXPECT_THAT(hello(container_of(prepared)), HasSubstr("with 5 TD and 1 VAR units"));
+    must(driver->kubelet.prepare(claim));
+    const auto rx = hold(container_of(prepared, "rx"));
+    const auto tx = hold(container_of(prepared, "tx"));
+    EXPECT_THAT(rx->output(), HasSubstr("with 2 TD and 0 VAR units"));
+    EXPECT_THAT(tx->output(), HasSubstr("with 3 TD and 1 VAR units"));
+    // As a kubelet that has restarted does for the claim's next pod.
+    EXPECT_EQ(must(driver->kubelet.prepare(claim)).DebugString(), prepared.DebugString());
+    EXPECT_EQ(rx->stop(SIGTERM), 0) << rx->output();
+    EXPECT_EQ(tx->stop(SIGTERM), 0) << tx->output();
+    must(driver->kubelet.unprepare(claim));
+}
+
 TEST_F(Dra, AClaimSpansNicsAndPoolsAndItsParameterOverridesTheirPreload) {
     boot(R"(pools:
 - {resourceName: a, api: dra, threadDomains: 8, vars: 0, container: {env: {FABRIC: a=1}},
