@@ -53,6 +53,8 @@ Result<> CdiSpec::write() const {
 }
 
 Result<> CdiSpec::remove() const {
+    // What replace_file leaves if it is killed.
+    unlink((path_.parent_path() / ("." + path_.filename().native() + ".new")).c_str());
     if (unlink(path_.c_str()) == 0 || errno == ENOENT) return {};
     return fail_errno("cannot remove ", path_).with_fix(kCdiFix);
 }

@@ -362,6 +362,26 @@ protected:
     }
 };
 
+TEST_F(DraKill, OfTheDriverAtAnyStepOfPrepareIsMendedByPrepareOrUnprepare) {
+    boot();
+    int step = 1;
+    for (bool died = true; died && !HasFailure(); ++step) {
+        SCOPED_TRACE("step " + std::to_string(step));
+        // It needs every free unit, so none may be lost.
+        const dra::Claim claim = add_claim("kv", {{.tds = 7, .vars = 2}});
+        const auto prepare = [&](DraKubelet& caller) { return !!caller.prepare(claim); };
+        died = dies_at(step, prepare);
+        must(driver->kubelet.unprepare(claim));
+        ASSERT_TRUE(comes_to_keep_only_the_bystander());
+
+        EXPECT_EQ(dies_at(step, prepare), died);
+        EXPECT_THAT(hello(start(claim)), HasSubstr("with 7 TD and 2 VAR units"));
+        EXPECT_THAT(files(), SizeIs(5));
+        must(driver->kubelet.unprepare(claim));
+    }
+    EXPECT_GT(step, 10);
+}
+
 TEST_F(DraKill, OfTheDriverAtAnyStepOfUnprepareIsMendedByPrepareOrUnprepare) {
     boot();
     int step = 1;
