@@ -122,7 +122,10 @@ Result<Response> exchange(const ApiClient::Options& options, Verb verb, const st
     }
 
     const CURLcode code = curl_easy_perform(curl);
-    if (code == CURLE_ABORTED_BY_CALLBACK) return Response{.status = 200};
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.status);
+    // A watch that began may end in any way: load balancers cut those that are quiet.
+    if (watching != nullptr && (response.status == 200 || code == CURLE_ABORTED_BY_CALLBACK))
+        return Response{.status = 200};
     if (code == CURLE_WRITE_ERROR) {
         return fail(EMSGSIZE, "the answer has more than ", kMaxReplySize >> 20, " MiB")
             .with_fix("check that ", server, " is the API server");
@@ -137,7 +140,6 @@ Result<Response> exchange(const ApiClient::Options& options, Verb verb, const st
     }
     curl_off_t retry_after = 0;
     curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.status);
     response.retry_after = std::chrono::seconds(retry_after);
     return response;
 }

@@ -543,6 +543,12 @@ TEST_F(Dra, NoSliceIsWrittenWhileNoneChanges) {
     EXPECT_EQ(slice_writes(), 1);
 }
 
+TEST_F(Dra, AWatchThatALoadBalancerCutsIsNoProblem) {
+    boot_and_publish();
+    expect_another_watch_after([this] { api.set("watch-end", "cut"); });
+    EXPECT_THAT(driver->process.output(), Not(HasSubstr("cannot keep")));
+}
+
 TEST_F(Dra, ASliceIsMendedOnceTheApiServerLetsIt) {
     boot_and_publish();
     const auto lose_the_slice = [this](const std::string& problem) {
