@@ -42,6 +42,9 @@ void Publisher::pass() {
     const std::optional<Basis> basis = look();
     if (!basis) return std::this_thread::sleep_for(kLookPeriod);
     seconds_.spend(5, Clock::now());
+    // A feature gate is turned on with a restart of the kubelets.
+    if (std::exchange(registrations_, basis->registrations) != basis->registrations)
+        cannot_share_until_ = {};
     const Answer answer = mend_and_watch(*basis);
     if (answer) return static_cast<void>(outage_pause_.reset());
 

@@ -60,6 +60,7 @@ private:
     Clock::time_point next_look_;
 
     Result<> offering_ = KubeletRegistration().outcome;
+    uint64_t registrations_ = 0;
     Clock::time_point cannot_share_until_;
     OutagePause outage_pause_{options_.node};
     TokenBucket seconds_{1, 300};  // a pass costs five

@@ -576,6 +576,21 @@ TEST_F(Dra, ASliceIsMendedOnceTheApiServerLetsIt) {
     EXPECT_TRUE(comes_to_offer_claims());
 }
 
+TEST_F(Dra, WithTheGateOffTheNodeSaysSoAndOffersNothing) {
+    api.set("gate-off", "");
+    boot();
+    must(driver->kubelet.register_driver());
+    EXPECT_TRUE(comes_to_have_the_problem("turn on the feature gate DRAConsumableCapacity"));
+    EXPECT_THAT(slices(), IsEmpty());
+    EXPECT_THAT(status().registered(), IsEmpty());
+    EXPECT_EQ(slice_writes(), 2);
+
+    remove_tree(api.directory / "gate-off");
+    must(driver->kubelet.register_driver());
+    EXPECT_TRUE(comes_to_offer_claims());
+    EXPECT_THAT(slices(), ElementsAre(kWholeNic));
+}
+
 TEST_F(Dra, WhereTheRuntimeLacksCdiTheNodeSaysSoAndOffersNothing) {
     boot_and_publish();
     start_driver({"--runtime-has-cdi=no"});
