@@ -146,6 +146,8 @@ Result<std::string> ClaimGrants::create(const k8s::ResourceClaim& claim, const N
     of.set_uid(claim.metadata().uid());
     of.set_request(need.request);
     auto name = writer_.write(record);
+    // With it there, a state directory that has lost grants/ would be taken for somebody else's.
+    rmdir(drafts_of(state_).c_str());
     if (!name) return name;
     log::info("granted", {{"namespace", of.namespace_()},
                           {"claim", of.claim()},

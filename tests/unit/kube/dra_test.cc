@@ -394,6 +394,12 @@ TEST_F(ClaimFiles, ASpecThatCannotBeWrittenFailsWithTheFixAndTheClaimStillEnds) 
     EXPECT_THAT(live(), IsEmpty());
 }
 
+TEST_F(ClaimFiles, TheAgentStillKnowsItsDirectoryIfTheGrantsAreRemoved) {
+    must(provide(grants, claim_for("kv", 2)));
+    remove_tree(state.grants());
+    EXPECT_TRUE(state.create());
+}
+
 // Two drivers take turns at random, and the scheduler may give out more than is free.
 TEST_F(ClaimFiles, AnySeriesOfCallsGivesEachClaimItsCountAndNoUnitToTwo) {
     std::mt19937 random(test::seed());
