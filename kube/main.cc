@@ -108,12 +108,16 @@ Result<Fd> await_turn(const StateDir& state) {
 
 // Writes the Events, the condition and, on a thread of its own, the slices. No fault of the API
 // server or of the agent ends this: that would make the whole pod unready.
-Error speak_for_node(const Options& options, Api& api, Publisher& publisher) {
+Error speak_for_node(const Options& options, Api& api, const KubeletServer& kubelet) {
     const auto directory = await_turn(options.state);
     if (!directory) return directory.error();
     log::info("reporting", {{"node", options.reporter.node}, {"version", VERBSHARE_VERSION}});
     if (options.dra) {
-        std::thread([&publisher] {
+        std::thread([&] {
+            // Not before now, since the agent's grace runs from when it is made.
+            Publisher publisher(api,
+                                {options.reporter.node, options.state, options.runtime_has_cdi},
+                                [&kubelet] { return kubelet.registration(); });
             while (true)
                 publisher.pass();
         }).detach();
@@ -149,12 +153,9 @@ Error speak_for_node(const Options& options, Api& api, Publisher& publisher) {
     sigaddset(&endings, SIGINT);
     pthread_sigmask(SIG_BLOCK, &endings, nullptr);
 
-    const std::string& node = options.reporter.node;
     ApiClient api(options.api);
-    Claims claims(api, node, options.state, options.cdi_dir);
+    Claims claims(api, options.reporter.node, options.state, options.cdi_dir);
     KubeletServer kubelet(claims);
-    Publisher publisher(api, {node, options.state, options.runtime_has_cdi},
-                        [&kubelet] { return kubelet.registration(); });
     if (options.dra) {
         if (access((options.cdi_dir / ".").c_str(), W_OK) != 0) {
             give_up(fail_errno("cannot write in ", options.cdi_dir)
@@ -164,7 +165,7 @@ Error speak_for_node(const Options& options, Api& api, Publisher& publisher) {
             give_up(started.error());
         std::thread([&] { end_deleted_claims(claims, kubelet); }).detach();
     }
-    std::thread([&] { give_up(speak_for_node(options, api, publisher)); }).detach();
+    std::thread([&] { give_up(speak_for_node(options, api, kubelet)); }).detach();
 
     while (sigtimedwait(&endings, nullptr, &kSocketCheckPeriod) < 0) {
         if (auto there = options.dra ? kubelet.check_socket() : Result<>(); !there)

@@ -637,6 +637,21 @@ TEST_F(Dra, SlicesAreWithdrawnWhileTheAgentStaysAway) {
     EXPECT_TRUE(comes_to_publish({kWholeNic}));
 }
 
+TEST_F(Dra, ADriverThatWaitedLongForItsTurnStillGivesTheAgentItsGrace) {
+    if (rounds(0, 1) == 0) GTEST_SKIP() << "it takes over 30 s; use --long";
+    boot_and_publish();
+    auto next = new_driver();
+    must(next->kubelet.register_driver());
+    const auto began = Clock::now();
+    eventually([&] { return Clock::now() - began > 31s; });
+    agent().stop();
+    driver = std::move(next);
+    ASSERT_TRUE(api.server.says("RDMAAgentAway"));
+    expect_another_watch_after([this] { start_agent(); });
+    EXPECT_EQ(slice_writes(), 1);
+    start_driver();
+}
+
 // The bystander's claim keeps unit 0 throughout.
 TEST_F(Dra, APoolThatMovesBetweenTheApisNeverGivesAUnitToBoth) {
     boot_and_publish();
