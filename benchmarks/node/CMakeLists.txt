@@ -14,8 +14,9 @@ add_executable(tenant tenant.c)
 target_link_libraries(tenant PRIVATE verbshare::verbshare)
 
 # It only waits for other processes, so it is compiled for a quick build.
-add_executable(node-bench against_floor.cc main.cc measure.cc neighbours.cc scale.cc
+add_executable(node-bench against_floor.cc dra.cc main.cc measure.cc neighbours.cc scale.cc
                           subjects.cc trouble.cc)
 target_compile_options(node-bench PRIVATE -O0)
-target_link_libraries(node-bench PRIVATE test_kubelet)
-add_dependencies(node-bench lease-holder null-plugin tenant scripted-holder verbshare-agent verbshare-plugin verbshare-sim)
+target_link_libraries(node-bench PRIVATE test_dra_node test_kubelet)
+add_dependencies(node-bench lease-holder null-plugin tenant scripted-holder verbshare-agent
+                 verbshare-kube verbshare-plugin verbshare-sim)

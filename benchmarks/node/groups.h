@@ -8,5 +8,6 @@ void measure_idle(bool quick);
 void measure_scale(bool quick);
 void measure_trouble(bool quick);
 void measure_neighbours(bool quick);
+void measure_dra(bool quick);
 
 }  // namespace verbshare::bench

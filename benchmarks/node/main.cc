@@ -8,11 +8,10 @@
 
 int main(int argc, char** argv) {
     using namespace verbshare::bench;
-    const std::map<std::string, void (*)(bool)> groups{{"plugin", measure_plugin},
-                                                       {"idle", measure_idle},
-                                                       {"scale", measure_scale},
-                                                       {"trouble", measure_trouble},
-                                                       {"neighbours", measure_neighbours}};
+    const std::map<std::string, void (*)(bool)> groups{
+        {"plugin", measure_plugin},         {"idle", measure_idle},
+        {"scale", measure_scale},           {"trouble", measure_trouble},
+        {"neighbours", measure_neighbours}, {"dra", measure_dra}};
     const bool quick = argc == 3 && std::string(argv[2]) == "--quick";
     if ((argc != 2 && !quick) || !groups.contains(argv[1])) {
         std::cerr << "usage: node-bench GROUP [--quick]; benchmarks/run calls it\n";
