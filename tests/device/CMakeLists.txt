@@ -19,7 +19,7 @@ function(device_run rig rdma_core name filter)
     set(test ${label}/${name}/${rdma_core}-rdma-core)
     add_test(NAME ${test} WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
              COMMAND tests/source/tests/device/run ${rig} ${rdma_core} ${filter} ${ARGN})
-    set_tests_properties(${test} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 1500
+    set_tests_properties(${test} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 7500
                          ENVIRONMENT TEST_PROGRAM=${device_program})
     if(rig STREQUAL vm)
         set_tests_properties(${test} PROPERTIES RESOURCE_LOCK vm)

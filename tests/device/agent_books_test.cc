@@ -150,15 +150,20 @@ TEST_F(AgentBooks, ManyLeasesLeaveNothingBehind) {
         return std::stol(status.substr(status.find("RssAnon:") + 8));
     };
     const bool simulated = getenv("VERBSHARE_SIM_DIR") != nullptr;
-    const int leases = simulated ? rounds(200, 10000) : rounds(10, 500);
+    const int leases = simulated ? rounds(200, 100000) : rounds(10, 2000);
     std::mt19937 random(seed());
     const auto live = [&](int count) {
         for (int lease = 0; lease < count; ++lease) {
             const uint32_t units = 1 + random() % 4;
             const uint32_t first = random() % (9 - units);
-            ScriptedHolder holder(start(first, units, random() % 3));
-            // Half are killed in the middle of their traffic.
-            holder.does({"open", "write", lease % 2 == 0 ? "close" : "start-traffic"});
+            const Environment container = start(first, units, random() % 3);
+            ScriptedHolder holder(container);
+            holder.does({"open"});
+            // In a fifth, a worker is killed in the middle of its traffic, and the holder goes on.
+            if (lease % 5 == 0) ScriptedHolder(container).does({"open", "start-traffic"});
+            // Half are killed so themselves.
+            holder.does({"write", lease % 2 == 0 ? "close" : "start-traffic"});
+            if (lease % (leases / 10) == 0) std::cout << lease << " leases" << std::endl;
         }
         // One container takes every unit, so that the same two grants are left each time.
         ScriptedHolder(start(0, 8, 2)).does({"open"});
@@ -167,7 +172,7 @@ TEST_F(AgentBooks, ManyLeasesLeaveNothingBehind) {
         ASSERT_TRUE(eventually([&] { return agent_has("task") <= 2; })) << agent_has("task");
     };
 
-    live(leases / 10);
+    live(std::min(leases / 10, 100));
     const size_t fds = agent_has("fd");
     const long memory = anonymous_kib();
     live(leases);
