@@ -124,6 +124,7 @@ Result<GrantPtr> load_grant(const Path& directory, std::string run) {
     grant->shares = std::move(*shares);
     grant->preload = record.preload();
     grant->allocated_unix_seconds = record.allocated_unix_nanos() / std::nano::den;
+    grant->claimed = record.has_claim();
     if (record.has_owner()) {
         grant->owner = record.owner();
         grant->in_use = true;

@@ -110,6 +110,7 @@ struct Grant {
     std::string pod_files;
     std::vector<Share> shares;
     bool preload = false;
+    bool claimed = false;  // it is of a claimable resource
     int64_t allocated_unix_seconds = 0;
 
     // GrantStore changes these, and any thread may read them.

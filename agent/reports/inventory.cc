@@ -23,7 +23,10 @@ void count_units(Account& account, Grants grants) {
     Health health = assess(device, account.in_use.units);
     // Whoever hands out a resource's units knows neither of a run's, nor of those that were
     // granted under a name, or through an API, that the config has since changed.
+    const PoolConfig* pool = device.assignment().pool;
     for (const GrantPtr& grant : account.in_use.grants) {
+        // Claims are counted by their device, whatever its pool is called.
+        if (grant->claimed && pool != nullptr && pool->dra) continue;
         for (const UnitKey unit : grant->share_on(device.address())->units) {
             const bool foreign =
                 !grant->run.empty() || grant->resource != account.resources[kind_of(unit)];

@@ -66,12 +66,12 @@ void add_device_notices(pb::Status& status, const Account& account) {
     }
 }
 
-// Bundles, and the resources of single devices, are on several devices by the user's choice.
+// Bundles, claims and the resources of single devices are on several devices by the user's choice.
 void add_split_notices(pb::Status& status, const std::vector<Account>& accounts) {
     std::map<std::pair<std::string, const PoolConfig*>, Grants> by_container;
     for (const Account& account : accounts) {
         const PoolConfig* pool = account.device->assignment().pool;
-        if (pool == nullptr || pool->placement == pb::PLACEMENT_PER_DEVICE) continue;
+        if (pool == nullptr || pool->dra || pool->placement == pb::PLACEMENT_PER_DEVICE) continue;
         for (const Lease& lease : account.device->report().leases) {
             // Without its name, one init container cannot be told from another.
             const pb::Container* owner = owner_of(lease.request.grants);

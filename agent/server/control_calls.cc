@@ -85,6 +85,10 @@ pb::Reply ControlCalls::status() const {
         status.set_driver_connected(true);
         status.mutable_registered()->MergeFrom(driver->registered());
         if (driver->has_broken()) *status.mutable_driver_problem() = driver->broken();
+    } else if (std::ranges::any_of(the_.grants.in_use(), &Grant::claimed)) {
+        *status.mutable_driver_problem() =
+            problem_of(fail(ECONNREFUSED, "claims hold units, and no DRA driver runs to end them")
+                           .with_fix("set dra.enabled, and see the log of the container kube"));
     }
     for (const auto& problem : {the_.devices.why_no_device(), the_.reconciler.broken(),
                                 the_.pod_files.problem(), set_aside_problem(the_.state)}) {
