@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/host/log.h"
+#include "kube/resource_claim.h"
 
 namespace verbshare::kube {
 namespace {
@@ -16,6 +17,13 @@ constexpr const char* kMirrorAnnotation = "kubernetes.io/config.mirror";
 
 std::string path_of(const Trouble::Pod& pod) {
     return "/api/v1/namespaces/" + pod.ns + "/pods/" + pod.name;
+}
+
+bool was_made_before_grant(const k8s::ObjectMeta& object, const Trouble::Pod& pod,
+                           const Answer& answer) {
+    const std::chrono::seconds later(object.creation_timestamp().seconds() -
+                                     pod.granted_unix_seconds);
+    return later <= answer.clock_ahead + kClockTolerance;
 }
 
 bool event_is_due(const Record& record, Now now) {
@@ -151,7 +159,8 @@ bool Reporter::eviction_is_due(const Record& record, Now now) const {
 
 void Reporter::send_event(const std::string& key, Record& record, Now now) {
     record.sends.pause(now);
-    if (record.trouble.pod && record.uid.empty() && !find_pod(record, now)) return;
+    const auto& pod = record.trouble.pod;
+    if (pod && (record.uid.empty() || !pod->claim.empty()) && !find_pod(record, now)) return;
     const k8s::Event event = event_of(key, record, options_.node);
     const std::string path = "/api/v1/namespaces/" + event.metadata().namespace_() + "/events/" +
                              event.metadata().name();
@@ -169,8 +178,10 @@ void Reporter::evict(const std::string& key, Record& record, Now now) {
     // The server charges a disruption budget before it checks the UID, so look first.
     const auto pod = find_pod(record, now);
     if (!pod) return;
-    record.evicted = pod->metadata().has_deletion_timestamp();
-    if (record.evicted) return;
+    // A claim's pods share the context, so each goes in its turn while the over-use lasts.
+    const bool is_only_pod = record.trouble.pod->claim.empty();
+    record.evicted = is_only_pod && pod->metadata().has_deletion_timestamp();
+    if (pod->metadata().has_deletion_timestamp()) return;
 
     const k8s::Eviction eviction = eviction_of(*pod);
     const Answer answer =
@@ -181,8 +192,9 @@ void Reporter::evict(const std::string& key, Record& record, Now now) {
     const std::string why = "overUse is evict, and this has lasted " +
                             std::to_string(options_.evict_after.count()) + " s: " + record.message;
     Trouble result{.pod = record.trouble.pod};
+    result.pod->claim.clear();
     if (answer) {
-        record.evicted = true;
+        record.evicted = is_only_pod;
         result.reason = "RDMAEvicted";
         result.message = event_message("evicted, since its pool's " + why);
         log::info("pod evicted", {{"namespace", result.pod->ns}, {"pod", result.pod->name}});
@@ -195,11 +207,13 @@ void Reporter::evict(const std::string& key, Record& record, Now now) {
     } else {
         return;
     }
-    history_.note(result.reason + "/" + key, result, now).uid = record.uid;
+    history_.note(result.reason + "/" + key + (is_only_pod ? "" : "/" + record.uid), result, now)
+        .uid = record.uid;
 }
 
 // The very pod that has the grant. The agent knows only its name, which a later pod may have.
 std::optional<k8s::Pod> Reporter::find_pod(Record& record, Now now) {
+    if (!record.trouble.pod->claim.empty()) return find_pod_of_claim(record, now);
     k8s::Pod pod;
     const Answer answer = call(Verb::kGet, path_of(*record.trouble.pod), nullptr, &pod, now);
     record.pod_is_gone = answer.outcome == Outcome::kNotFound;
@@ -209,14 +223,31 @@ std::optional<k8s::Pod> Reporter::find_pod(Record& record, Now now) {
     const auto mirror = found.annotations().find(kMirrorAnnotation);
     const bool is_static = mirror != found.annotations().end();
     const std::string& uid = is_static ? mirror->second : found.uid();
-    const std::chrono::seconds made_after_grant(found.creation_timestamp().seconds() -
-                                                record.trouble.pod->granted_unix_seconds);
     // A static pod's copy is made after its grant.
-    const bool in_time = is_static || made_after_grant <= answer.clock_ahead + kClockTolerance;
+    const bool in_time = is_static || was_made_before_grant(found, *record.trouble.pod, answer);
     record.pod_is_gone = pod.spec().node_name() != options_.node ||
                          (record.uid.empty() ? !in_time : uid != record.uid);
     if (record.pod_is_gone) return std::nullopt;
     record.uid = uid;
+    return pod;
+}
+
+// The first that it is reserved for now. The agent knows only the one that it was prepared for.
+std::optional<k8s::Pod> Reporter::find_pod_of_claim(Record& record, Now now) {
+    Trouble::Pod& named = *record.trouble.pod;
+    k8s::ResourceClaim claim;
+    const Answer answer = call(Verb::kGet, claim_path(named.ns, named.claim), nullptr, &claim, now);
+    record.pod_is_gone = answer ? !was_made_before_grant(claim.metadata(), named, answer)
+                                : answer.outcome == Outcome::kNotFound;
+    const std::string name = first_pod_of(claim);
+    if (!answer || record.pod_is_gone || !is_object_name(name)) return std::nullopt;
+
+    named.name = name;
+    k8s::Pod pod;
+    if (!call(Verb::kGet, path_of(named), nullptr, &pod, now) ||
+        pod.spec().node_name() != options_.node)
+        return std::nullopt;
+    record.uid = pod.metadata().uid();
     return pod;
 }
 

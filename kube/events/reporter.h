@@ -16,8 +16,8 @@ public:
 
     Reporter(Api& api, Options options) : api_(api), options_(std::move(options)) {}
 
-    // Does the one most urgent thing, in two calls at most, so that the next is chosen from a fresh
-    // status. Returns false if nothing was due.
+    // Does the one most urgent thing, in three calls at most, so that the next is chosen from a
+    // fresh status. Returns false if nothing was due.
     bool step(const Troubles& troubles, Now now);
 
 private:
@@ -29,6 +29,7 @@ private:
     void send_event(const std::string& key, Record& record, Now now);
     void evict(const std::string& key, Record& record, Now now);
     std::optional<k8s::Pod> find_pod(Record& record, Now now);
+    std::optional<k8s::Pod> find_pod_of_claim(Record& record, Now now);
     Answer call(Verb verb, const std::string& path, const Api::Message* body, Api::Message* reply,
                 Now now);
 

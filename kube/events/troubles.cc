@@ -81,19 +81,29 @@ void add_problems(Troubles& troubles, const pb::Status& status) {
     }
 }
 
+bool is_registered(const pb::Status& status, const pb::UnitStatus& units) {
+    return std::ranges::count(status.registered(), units.resource()) > 0;
+}
+
+// What ails a driver with no pool to offer and no claim to end is no trouble.
+void add_driver(Troubles& troubles, const pb::Status& status) {
+    const auto missing = std::ranges::find_if(status.units(), [&](const pb::UnitStatus& units) {
+        return units.dra() && !is_registered(status, units);
+    });
+    const bool stranded = !status.driver_connected() && status.has_driver_problem();
+    if (missing == status.units().end() && !stranded) return;
+    add(troubles, "RDMAClaimsNotOffered", "",
+        status.has_driver_problem()
+            ? sentence_of(status.driver_problem())
+            : "no DRA driver offers pool " + missing->pool() +
+                  "; set dra.enabled, and see the log of the container kube in this "
+                  "node's verbshare pod")
+        .grace = kDriverGrace;
+}
+
 void add_registrations(Troubles& troubles, const pb::Status& status) {
     for (const pb::UnitStatus& units : status.units()) {
-        if (std::ranges::count(status.registered(), units.resource()) > 0) continue;
-        if (units.dra()) {
-            add(troubles, "RDMAClaimsNotOffered", "",
-                status.has_driver_problem()
-                    ? sentence_of(status.driver_problem())
-                    : "no DRA driver offers pool " + units.pool() +
-                          "; set dra.enabled, and see the log of the container kube in this "
-                          "node's verbshare pod")
-                .grace = kDriverGrace;
-            continue;
-        }
+        if (units.dra() || is_registered(status, units)) continue;
         add(troubles, "RDMANotRegistered", units.resource(),
             "the kubelet does not see " + units.resource() +
                 (status.plugin_connected()
@@ -121,13 +131,15 @@ void add_notices(Troubles& troubles, const pb::Status& status) {
         const pb::Container& owner = first.container();
         // The kubelet does not tell an init container's name.
         std::string where = owner.name().empty() ? "a container" : "container " + owner.name();
-        if (owner.name().starts_with("claim:")) where = "claim " + owner.name().substr(6);
+        const std::string claim = owner.name().starts_with("claim:") ? owner.name().substr(6) : "";
+        if (!claim.empty()) where = "claim " + claim;
         if (notices.size() > 1) where += ", on " + std::to_string(notices.size()) + " devices";
         if (first.count() > 1) where += ", " + std::to_string(first.count()) + " times";
         troubles[key] = {
             .reason = reason_of(first.reason()),
             .message = event_message(where + ": " + sentence_of(first.problem())),
-            .pod = Trouble::Pod{owner.namespace_(), owner.pod(), first.granted_unix_seconds()},
+            .pod = Trouble::Pod{owner.namespace_(), owner.pod(), first.granted_unix_seconds(),
+                                is_object_name(claim) ? claim : ""},
             .evict = first.evict()};
     }
 }
@@ -149,6 +161,7 @@ Troubles troubles_of(const Result<pb::Status>& status, int64_t now_unix_seconds)
         add_devices(troubles, *status, now_unix_seconds);
         add_problems(troubles, *status);
         add_registrations(troubles, *status);
+        add_driver(troubles, *status);
         add_notices(troubles, *status);
     }
     return troubles;

@@ -19,6 +19,8 @@ struct Trouble {
         std::string name;
         // A pod of that name that was made after this is another one.
         int64_t granted_unix_seconds = 0;
+        // If it is set, the trouble is of whichever pod has this claim by now.
+        std::string claim;
     };
 
     std::string reason;

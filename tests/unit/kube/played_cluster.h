@@ -123,6 +123,8 @@ public:
             k8s::Node::Status& node = *static_cast<k8s::Node*>(reply)->mutable_status();
             if (!conditions.empty()) *node.add_conditions() = condition();
             node.add_conditions()->set_type("Ready");
+        } else if (claims.contains(path)) {
+            reply->CopyFrom(claims.at(path));
         } else if (pods.contains(path)) {
             reply->CopyFrom(pods.at(path));
         } else {
@@ -137,6 +139,7 @@ public:
     std::function<Answer(const std::string& path)> refuse;
 
     std::map<std::string, k8s::Pod> pods;
+    std::map<std::string, k8s::ResourceClaim> claims;
     std::map<std::string, k8s::Event> events;
     std::vector<k8s::NodeCondition> conditions;  // each that was written
     std::vector<std::string> evicted;            // UIDs

@@ -200,6 +200,54 @@ TEST_F(Reporting, APodThatTakesTheNameMeanwhileIsNotEvicted) {
     EXPECT_THAT(reasons("second"), IsEmpty());
 }
 
+class ReportingAClaim : public Reporting {
+protected:
+    ReportingAClaim() {
+        over_use();
+        status->mutable_notices(0)->mutable_container()->set_name("claim:nic");
+        add_pod("shop", "cart", "second", kStart + 10);
+        add_pod("shop", "till", "third", kStart + 20);
+        // The pod that it was prepared for has ended.
+        for (const char* name : {"cart", "till"}) {
+            k8s::ResourceClaim::Consumer& pod = *claim.mutable_status()->add_reserved_for();
+            pod.set_resource("pods");
+            pod.set_name(name);
+        }
+    }
+
+    k8s::ResourceClaim& claim =
+        claims["/apis/resource.k8s.io/v1/namespaces/shop/resourceclaims/nic"];
+};
+
+TEST_F(ReportingAClaim, ThePodsThatHaveItNowAreEvictedInTurn) {
+    run(5min);
+    EXPECT_THAT(evicted, ElementsAre("second"));
+    EXPECT_THAT(reasons("first"), IsEmpty());
+    EXPECT_THAT(reasons("second"), ElementsAre("RDMAEvicted", "RDMAOverUse"));
+    claim.mutable_status()->mutable_reserved_for()->DeleteSubrange(0, 1);
+    run(2min);
+    EXPECT_THAT(evicted, ElementsAre("second", "third"));
+    EXPECT_THAT(reasons("third"), ElementsAre("RDMAEvicted"));
+}
+
+TEST_F(ReportingAClaim, ALaterClaimOfThatNameIsLeftAlone) {
+    claim.mutable_metadata()->mutable_creation_timestamp()->set_seconds(kStart + 10);
+    run(5min);
+    EXPECT_THAT(evicted, IsEmpty());
+    EXPECT_THAT(events, IsEmpty());
+}
+
+TEST_F(Reporting, ClaimsWithNoDriverAreReportedThoughNoPoolIsLeft) {
+    status->mutable_driver_problem()->set_cause("claims hold units");
+    status->set_driver_connected(true);
+    run(1min);
+    EXPECT_EQ(condition().reason(), "RDMAHealthy");
+    status->set_driver_connected(false);
+    run(1min);
+    EXPECT_EQ(condition().reason(), "RDMAClaimsNotOffered");
+    EXPECT_EQ(condition().message(), "claims hold units");
+}
+
 TEST_F(Reporting, ADisruptionBudgetIsNamedAndWaitedFor) {
     over_use();
     refuse = [](const std::string& path) {
