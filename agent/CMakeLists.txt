@@ -13,7 +13,8 @@ add_library(verbshare_agent STATIC
     leases/open_statistics.cc
     leases/page_change.cc leases/pending_request.cc leases/stock.cc leases/uverbs_nic.cc
     memlock/cdi_spec.cc memlock/memlock_hook.cc
-    reports/inventory.cc reports/log_lines.cc reports/notices.cc reports/status.cc
+    reports/accounts.cc reports/inventory.cc reports/log_lines.cc reports/notices.cc
+    reports/status.cc
     server/control_calls.cc server/control_server.cc server/fd_closer.cc server/grant_socket.cc
     server/listener.cc
     state/pod_files.cc state/selinux.cc state/set_aside.cc state/state_lock.cc
