@@ -1,6 +1,7 @@
 # The shim is loaded into any program, so it needs only libc and is never sanitized.
 add_library(verbshare-sim-shim SHARED
-    shim/client.cc shim/idle_cm.cc shim/libc.cc shim/nodes.cc ../base/result.cc ../base/unix_socket.cc)
+    shim/client.cc shim/idle_cm.cc shim/libc.cc shim/load_order.cc shim/nodes.cc
+    ../base/result.cc ../base/unix_socket.cc)
 verbshare_runs_in_pod(verbshare-sim-shim)
 set_target_properties(verbshare-sim-shim PROPERTIES OUTPUT_NAME verbshare-sim
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
