@@ -45,18 +45,9 @@ def tenant(cluster: Cluster, release: Release, request: pytest.FixtureRequest) -
     namespace = Namespace(cluster, f"tenant-{next(numbers)}")
     yield namespace
     if request.session.testsfailed > failures:
-        explain(cluster, release, namespace)
+        namespace.explain()
+        with contextlib.suppress(Failure):
+            print(release.ctl("status"))
     namespace.clear()
     release.await_idle()
     wait_for(f"the NIC's books to be {baseline} again", lambda: release.books() == baseline, 30)
-
-
-def explain(cluster: Cluster, release: Release, namespace: Namespace) -> None:
-    for event in namespace.events():
-        if event["type"] != "Normal":
-            print(event["involvedObject"]["name"], event["reason"], event["message"])
-    for pods in (f"{namespace.name}_*", "verbshare_*"):
-        for log in sorted(cluster.state.glob(f"log/pods/{pods}/*/*.log")):
-            print(f"--- {log.relative_to(cluster.state)}", *log.read_text().splitlines()[-20:], sep="\n")
-    with contextlib.suppress(Failure):
-        print(release.ctl("status"))

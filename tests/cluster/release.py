@@ -62,10 +62,10 @@ class Release:
                 or self.cluster.node_resources("allocatable") != self.capacity):
             self.install()
 
-    def await_rollout(self) -> None:
+    def await_rollout(self, nodes: int = 1) -> None:
         self.cluster.run("kubectl", "-n", "verbshare", "rollout", "status", "daemonset/verbshare",
                          f"--timeout={120 * WAIT_FACTOR}s")
-        wait_for("the old pod of a surge to go", lambda: len(self.pods()) == 1)
+        wait_for("the old pod of a surge to go", lambda: len(self.pods()) == nodes)
 
     def await_capacity(self) -> None:
         def offered() -> dict[str, int]:
@@ -103,26 +103,26 @@ class Release:
             lease for lease in self.open_leases() if owner.items() <= lease.items()])
         return lease
 
-    def books(self) -> dict[str, int]:
+    def books(self, nic: str = "mlx5_0") -> dict[str, int]:
         """What the NIC itself has handed out, by kind."""
         if REAL_DRIVER:
             text = (REAL_DEVICE / "firmware_books").read_text()
         else:
-            text = self.cluster.run(BUILD / "bin/verbshare-sim", "books", SIMULATOR, "mlx5_0")
+            text = self.cluster.run(BUILD / "bin/verbshare-sim", "books", SIMULATOR, nic)
         counts = {words[0]: int(words[1]) for words in map(str.split, text.splitlines())}
         # The kernel makes a CQ and a QP of its own on first use, so those have no baseline.
         return {kind: counts[kind] for kind in ("uctx", "uar", "var") if kind in counts}
 
-    def bytes_carried(self) -> int:
+    def bytes_carried(self, nic: str = "mlx5_0") -> int:
         """The payload that the NIC has taken, by its own count."""
-        device = REAL_DEVICE if REAL_DRIVER else Path(SIMULATOR_DIR, "sys/class/infiniband/mlx5_0/device")
+        device = REAL_DEVICE if REAL_DRIVER else Path(SIMULATOR_DIR, "sys/class/infiniband", nic, "device")
         return int(self.cluster.run("cat", device / "firmware_traffic").split()[1])
 
-    def fault(self, fault: str) -> None:
+    def fault(self, fault: str, nic: str = "mlx5_0") -> None:
         if REAL_DRIVER:
             (REAL_DEVICE / "firmware_fault").write_text(fault)
         else:
-            self.cluster.run(BUILD / "bin/verbshare-sim", "fault", SIMULATOR, "mlx5_0", fault)
+            self.cluster.run(BUILD / "bin/verbshare-sim", "fault", SIMULATOR, nic, fault)
 
     def await_idle(self) -> dict[str, int]:
         """Waits until no lease is left and the stock is full, and returns the NIC's books."""

@@ -1,5 +1,6 @@
 """A tenant's pods, in a namespace that enforces the restricted profile."""
 
+import itertools
 import json
 import re
 
@@ -73,6 +74,16 @@ class Namespace:
 
     def events(self) -> list[Object]:
         return list(self.cluster.get(f"{self.path}/events")["items"])
+
+    def explain(self) -> None:
+        """Prints the warnings, and the ends of its pods' and the daemons' logs."""
+        for event in self.events():
+            if event["type"] != "Normal":
+                print(event["involvedObject"]["name"], event["reason"], event["message"])
+        state = self.cluster.state
+        for node, pods in itertools.product((state, state / "second-node"), (f"{self.name}_*", "verbshare_*")):
+            for log in sorted(node.glob(f"log/pods/{pods}/*/*.log")):
+                print(f"--- {log.relative_to(state)}", *log.read_text().splitlines()[-20:], sep="\n")
 
     def await_success(self, name: str) -> None:
         wait_for(f"{name} to end", lambda: self.status(name)["phase"] in ("Succeeded", "Failed"), 300)
