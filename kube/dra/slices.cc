@@ -28,8 +28,8 @@ void set_capacity(k8s::ResourceSlice::Device& device, pb::UnitKind kind, uint32_
     // With no policy, a request that leaves a capacity out would take all of it.
     k8s::ResourceSlice::Capacity::Policy& policy = *capacity.mutable_request_policy();
     policy.set_default_(quantity_of(by_default));
+    // No step: the scheduler would round to it in 64 bits, so a huge request would be negative.
     policy.mutable_valid_range()->set_min("0");
-    if (units > 0) policy.mutable_valid_range()->set_step("1");
 }
 
 void set_attributes(k8s::ResourceSlice::Device& device, const pb::Offer& offer,

@@ -121,7 +121,7 @@ TEST(Slices, EachNicIsOneDeviceThatClaimsShare) {
           R"("nodeName":"n")", R"("name":"nic-0000-3b-00-0")", R"("allowMultipleAllocations":true)",
           R"("threadDomains":{"value":"2k","requestPolicy":{"default":"1",)",
           R"("vars":{"value":"2","requestPolicy":{"default":"0",)",
-          R"("validRange":{"min":"0","step":"1"})",
+          R"("default":"1","validRange":{"min":"0"}})",
           R"("resource.kubernetes.io/pcieRoot":{"string":"pci0000:3a"})",
           R"("resource.kubernetes.io/pciBusID":{"string":"0000:3b:00.0"})",
           R"("address":{"string":"0000:3b:00.0"})", R"("pool":{"string":"mlx5"})",
