@@ -80,20 +80,22 @@ Slices slices_of(const pb::Inventory& inventory, const std::string& node) {
         const pb::Offer* offer;
         uint32_t tds;
         uint32_t vars;
+        bool has_tds;  // healthy or not
     };
     std::map<std::string, Nic> nics;
     for (const pb::Resource& resource : inventory.claimable()) {
         for (const pb::Offer& offer : resource.offers()) {
             // The scheduler takes off what claims have. Those of the plugin's pods are Unhealthy.
             const uint32_t healthy = offer.units() - offer.unhealthy_size();
-            if (healthy == 0 || !inventory.broken().empty()) continue;
             Nic& nic = nics.try_emplace(offer.address(), Nic{&resource, &offer}).first->second;
             (resource.kind() == pb::UNIT_KIND_VAR ? nic.vars : nic.tds) = healthy;
+            nic.has_tds |= resource.kind() == pb::UNIT_KIND_TD && offer.units() > 0;
         }
     }
 
     Slices slices;
     for (const auto& [address, nic] : nics) {
+        if (nic.tds + nic.vars == 0 || !inventory.broken().empty()) continue;
         const std::string name = slice_name(node, address);
         k8s::ResourceSlice& slice = slices[name];
         slice.set_api_version("resource.k8s.io/v1");
@@ -108,8 +110,8 @@ Slices slices_of(const pb::Inventory& inventory, const std::string& node) {
         device.set_name(device_name(address));
         device.set_allow_multiple_allocations(true);
         set_attributes(device, *nic.offer, nic.resource->pool());
-        set_capacity(device, pb::UNIT_KIND_TD, nic.tds, nic.tds > 0 ? 1 : 0);
-        set_capacity(device, pb::UNIT_KIND_VAR, nic.vars, nic.tds > 0 ? 0 : 1);
+        set_capacity(device, pb::UNIT_KIND_TD, nic.tds, nic.has_tds ? 1 : 0);
+        set_capacity(device, pb::UNIT_KIND_VAR, nic.vars, nic.has_tds ? 0 : 1);
     }
     return slices;
 }

@@ -150,9 +150,7 @@ TEST(Slices, OnlyHealthyUnitsOfClaimablePoolsCount) {
     first_offer(inventory).add_unhealthy(0);
     EXPECT_EQ(first_device(inventory).capacity().at("threadDomains").value(), "1");
     first_offer(inventory).add_unhealthy(1);
-    const auto capacity = first_device(inventory).capacity();
-    EXPECT_EQ(capacity.at("threadDomains").request_policy().default_(), "0");
-    EXPECT_EQ(capacity.at("vars").request_policy().default_(), "1");
+    EXPECT_EQ(first_device(inventory).capacity().at("threadDomains").value(), "0");
     first_offer(inventory, pb::UNIT_KIND_VAR).add_unhealthy(0);
     EXPECT_THAT(slices_of(inventory, "n"),
                 ElementsAre(testing::Key("n-verbshare-nic-0000-af-00-0")));
@@ -162,6 +160,19 @@ TEST(Slices, OnlyHealthyUnitsOfClaimablePoolsCount) {
     inventory.clear_broken();
     inventory.mutable_resources()->Swap(inventory.mutable_claimable());
     EXPECT_THAT(slices_of(inventory, "n"), IsEmpty());
+}
+
+TEST(Slices, ABareClaimGetsAVarOnlyOnANicThatHasNoTdUnitsAtAll) {
+    pb::Inventory inventory = inventory_with(1, 1);
+    const auto defaults = [&] {
+        const auto capacity = first_device(inventory).capacity();
+        return capacity.at("threadDomains").request_policy().default_() + " " +
+               capacity.at("vars").request_policy().default_();
+    };
+    first_offer(inventory).add_unhealthy(0);
+    EXPECT_EQ(defaults(), "1 0");
+    inventory.mutable_claimable()->DeleteSubrange(0, 1);
+    EXPECT_EQ(defaults(), "0 1");
 }
 
 TEST(Slices, ANodeOfAnyNameGetsNamesOfItsOwnThatKubernetesTakes) {
