@@ -4,7 +4,8 @@
 #include "proto/container_edits.h"
 
 // A claim reaches its containers as Container Device Interface (CDI) devices, one for each grant,
-// which the runtime looks up in the claim's spec file. No text of the claim's is in that file.
+// which the runtime looks up in the claim's spec file. Only the claim's UID is in that file, and no
+// text of its author's.
 namespace verbshare::kube {
 
 class CdiSpec {

@@ -66,7 +66,8 @@ Result<std::vector<ClaimGrants::Provided>> ClaimGrants::provide(const k8s::Resou
         const ContainerEdits edits = container_edits(
             needs[at].resource, grant.units, state_.grants() / *name,
             version.empty() ? Path() : state_.pod_files() / version, "claim-" + name->substr(0, 8));
-        provided.push_back({*name, spec.add(name->substr(0, 16), edits)});
+        // The kubelet keeps each name that it was ever given, so none may change with the grant.
+        provided.push_back({*name, spec.add(uid + "-" + std::to_string(at), edits)});
     }
     // Each time, since a reboot loses it and may rename the device nodes.
     if (auto written = spec.write(); !written) return written.error();

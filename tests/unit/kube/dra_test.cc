@@ -397,6 +397,15 @@ TEST_F(ClaimFiles, ARenamedPoolAndATornRecordChangeNoClaim) {
     EXPECT_EQ(must(provide(restarted, claim_for("kv", 2))).at(0).grant, grant);
 }
 
+TEST_F(ClaimFiles, AGrantThatIsMadeAnewKeepsItsCdiDevicesName) {
+    const auto first = must(provide(grants, claim_for("kv", 2))).at(0);
+    remove_tree(state.grants() / first.grant);
+    const auto second = must(provide(grants, claim_for("kv", 2))).at(0);
+    EXPECT_NE(second.grant, first.grant);
+    EXPECT_THAT(first.cdi_devices, ElementsAre("verbshare/claim=kv-0"));
+    EXPECT_EQ(second.cdi_devices, first.cdi_devices);
+}
+
 TEST_F(ClaimFiles, ASpecThatCannotBeWrittenFailsWithTheFixAndTheClaimStillEnds) {
     remove_tree(cdi_dir);
     EXPECT_THAT(provide(grants, claim_for("kv", 2)).error().message.c_str(),
