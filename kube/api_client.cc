@@ -176,7 +176,11 @@ Answer answer_of(const Result<Response>& outcome) {
             return {Outcome::kRefused, cause,
                     "check the chart's ClusterRole and its binding, and the namespace's quota"};
         case 404:
-            return {Outcome::kNotFound, cause};
+            // That of a proxy, or of an API that is not served, says nothing about the object.
+            if (!status.details().name().empty()) return {Outcome::kNotFound, cause};
+            return {
+                Outcome::kRefused, cause,
+                "check that --api-host is the API server, and for DRA that it is 1.34 or later"};
         case 409:
             return {Outcome::kConflict, cause};
         case 429:

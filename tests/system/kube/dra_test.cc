@@ -309,10 +309,12 @@ TEST_F(Dra, TheGrantsOfADeletedClaimEndThoughTheKubeletForgotIt) {
     add_claim("replaced", {{}});
     // A server in trouble says nothing about any claim.
     const Lines made = files();
-    api.set("answer", R"({"status": 503})");
-    start_driver();
-    ASSERT_TRUE(driver->process.says("cannot check the claims"));
-    EXPECT_EQ(files(), made);
+    for (const char* trouble : {R"({"status": 503})", R"({"status": 404})"}) {
+        api.set("answer", trouble);
+        start_driver();
+        ASSERT_TRUE(driver->process.says("cannot check the claims"));
+        EXPECT_EQ(files(), made);
+    }
     api.set("answer", "{}");
     start_driver();
 }

@@ -40,7 +40,8 @@ TEST(ApiClient, TellsARefusedCallFromAServerInTrouble) {
     MockApi api;
     const std::vector<std::tuple<std::string, Outcome, std::string>> cases{
         {R"({"status": 403, "body": {"message": "no\nway"}})", Outcome::kRefused, "403: no\\nway"},
-        {R"({"status": 404})", Outcome::kNotFound, "404"},
+        {R"({"status": 404, "body": {"details": {"name": "web"}}})", Outcome::kNotFound, "404"},
+        {R"({"status": 404, "body": "no such page"})", Outcome::kRefused, "404: no such page"},
         {R"({"status": 409})", Outcome::kConflict, "409"},
         {R"({"status": 500})", Outcome::kRefused, "500"},
         {R"({"status": 502, "body": "<html>"})", Outcome::kUnavailable, "502: <html>"},
