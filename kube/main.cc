@@ -134,11 +134,11 @@ Error speak_for_node(const Options& options, Api& api, const KubeletServer& kube
 }
 
 // Each kubelet that takes the driver may be one that has forgotten some claims.
-[[noreturn]] void end_deleted_claims(Claims& claims, const KubeletServer& kubelet) {
+[[noreturn]] void end_forgotten_claims(Claims& claims, const KubeletServer& kubelet) {
     for (uint64_t checked = 0;; std::this_thread::sleep_for(kPollPeriod)) {
         const uint64_t count = kubelet.registration().count;
         if (count == checked) continue;
-        if (const Result<> ended = claims.end_deleted(); !ended) {
+        if (const Result<> ended = claims.end_forgotten([] { return true; }); !ended) {
             log::warn("cannot check the claims", {{"reason", ended.error().message.view()}});
             std::this_thread::sleep_for(kCheckAgainAfter);
         } else {
@@ -163,7 +163,7 @@ Error speak_for_node(const Options& options, Api& api, const KubeletServer& kube
         }
         if (auto started = kubelet.start(options.plugin_registry); !started)
             give_up(started.error());
-        std::thread([&] { end_deleted_claims(claims, kubelet); }).detach();
+        std::thread([&] { end_forgotten_claims(claims, kubelet); }).detach();
     }
     std::thread([&] { give_up(speak_for_node(options, api, kubelet)); }).detach();
 

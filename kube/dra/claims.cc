@@ -36,6 +36,12 @@ std::chrono::milliseconds time_left(const Claims::Patience& patience) {
     return std::max((patience.deadline - Clock::now()) / 1ms * 1ms, kRetryPause);
 }
 
+bool is_allocated_on(const std::string& node, const k8s::ResourceClaim& claim) {
+    return std::ranges::any_of(claim.status().allocation().devices().results(), [&](auto& result) {
+        return result.driver() == kDriverName && result.pool().starts_with(slice_name(node, ""));
+    });
+}
+
 dra::NodePrepareResourceResponse devices_of(const k8s::ResourceClaim& claim,
                                             const std::vector<Need>& needs,
                                             const std::vector<ClaimGrants::Provided>& provided) {
@@ -69,8 +75,10 @@ Result<dra::NodePrepareResourceResponse> Claims::prepare(const dra::Claim& named
         if (answer.outcome != Outcome::kUnavailable || !pause_for(outage.next(answer), patience))
             return answer.error().within("cannot read the claim");
     }
-    while (true) {
+    for (bool looked_for_units = false;;) {
         auto prepared = try_to_prepare(claim, patience);
+        if (prepared.code() == EAGAIN && !std::exchange(looked_for_units, true))
+            std::ignore = end_forgotten([&] { return pause_for({}, patience); });
         // That includes EAGAIN, for too few units.
         if (!means_agent_away(prepared.code()) || !pause_for(kRetryPause, patience))
             return prepared;
@@ -112,10 +120,11 @@ Result<> Claims::unprepare(const dra::Claim& named) {
     return checked ? grants_.end(named.uid()) : checked;
 }
 
-Result<> Claims::end_deleted() {
+Result<> Claims::end_forgotten(const std::function<bool()>& go_on) {
     const auto claims = grants_.claims();
     if (!claims) return claims.error();
     for (const auto& [uid, stored] : *claims) {
+        if (!go_on()) break;
         dra::Claim named;
         named.set_namespace_(stored.namespace_());
         named.set_name(stored.claim());
@@ -123,8 +132,8 @@ Result<> Claims::end_deleted() {
         if (!check_names(named)) continue;
         k8s::ResourceClaim claim;
         const Answer answer = fetch(named, claim);
-        if (answer) continue;
-        if (answer.outcome != Outcome::kNotFound) return answer.error();
+        if (answer && is_allocated_on(node_, claim)) continue;
+        if (!answer && answer.outcome != Outcome::kNotFound) return answer.error();
         if (auto ended = grants_.end(uid); !ended) return ended;
     }
     return {};

@@ -30,9 +30,9 @@ public:
                                                      const Patience& patience);
     Result<> unprepare(const dra::Claim& named);
 
-    // Ends the claims that no longer exist, which a kubelet that has lost its checkpoint never
-    // does.
-    Result<> end_deleted();
+    // Ends the claims that were deleted or are no longer allocated here, which a kubelet that has
+    // lost its checkpoint never does. It makes an API call for each claim, while `go_on` says so.
+    Result<> end_forgotten(const std::function<bool()>& go_on);
 
 private:
     Result<dra::NodePrepareResourceResponse> try_to_prepare(const k8s::ResourceClaim& claim,

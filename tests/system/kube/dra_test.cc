@@ -319,6 +319,23 @@ TEST_F(Dra, TheGrantsOfADeletedClaimEndThoughTheKubeletForgotIt) {
     start_driver();
 }
 
+TEST_F(Dra, APrepareThatIsShortOfUnitsTakesThoseOfClaimsThatHaveLeftTheNode) {
+    boot();
+    start(add_claim("deleted", {{.tds = 2}}));
+    const dra::Claim freed = add_claim("freed", {{.tds = 2}});
+    const dra::Claim moved = add_claim("moved", {{.tds = 3}});
+    start(freed);
+    start(moved);
+    remove_tree(api.directory / "claims/deleted");
+    api.set("claims/freed", R"({"metadata": {"uid": ")" + freed.uid() + R"("}})");
+    std::string json = must(read_file(api.directory / "claims/moved", 1 << 20));
+    api.set("claims/moved", json.replace(json.find("node-1"), 6, "node-2"));
+
+    const dra::Claim claim = add_claim("kv", {{.tds = 7}});
+    EXPECT_THAT(hello(start(claim)), HasSubstr("with 7 TD"));
+    must(driver->kubelet.unprepare(claim));
+}
+
 TEST_F(Dra, PrepareWaitsForAnApiServerThatIsAwayOrThrottlesAndForANewToken) {
     boot();
     const dra::Claim claim = add_claim("kv", {{}});
