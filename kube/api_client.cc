@@ -67,6 +67,10 @@ const char* method_of(Verb verb) {
     return verb == Verb::kGet ? "GET" : verb == Verb::kCreate ? "POST" : "PATCH";
 }
 
+std::string with_query(const std::string& path, const std::string& query) {
+    return path + (path.find('?') == std::string::npos ? "?" : "&") + query;
+}
+
 // With `watching`, it ends at the first byte of a successful answer's body.
 Result<Response> exchange(const ApiClient::Options& options, Verb verb, const std::string& path,
                           const std::string& body, const GoOn* watching = nullptr) {
@@ -77,7 +81,8 @@ Result<Response> exchange(const ApiClient::Options& options, Verb verb, const st
     const std::string server = "https://" + (ipv6 ? "[" + options.host + "]" : options.host) + ":" +
                                std::to_string(options.port);
     const std::string url =
-        server + path + (verb == Verb::kApply ? "?fieldManager=verbshare&force=true" : "");
+        server +
+        (verb == Verb::kApply ? with_query(path, "fieldManager=verbshare&force=true") : path);
 
     const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
         curl_slist_append(nullptr, content_type_of(verb)), curl_slist_free_all);
@@ -238,11 +243,11 @@ Answer ApiClient::watch(const std::string& path, const std::string& version, con
         return {Outcome::kRefused, "the list has no resourceVersion",
                 "check that --api-host is the API server"};
     }
-    const auto response = exchange(options_, Verb::kGet,
-                                   path + (path.find('?') == std::string::npos ? "?" : "&") +
-                                       "watch=true" + "&resourceVersion=" + version +
-                                       "&timeoutSeconds=" + std::to_string(kWatchSeconds),
-                                   "", &go_on);
+    const auto response =
+        exchange(options_, Verb::kGet,
+                 with_query(path, "watch=true&resourceVersion=" + version +
+                                      "&timeoutSeconds=" + std::to_string(kWatchSeconds)),
+                 "", &go_on);
     return response && response->status == 410 ? Answer{} : answer_of(response);
 }
 

@@ -124,15 +124,19 @@ Answer Publisher::mend(const Slices& wanted, const k8s::Node& node,
             continue;
         slice.mutable_spec()->mutable_pool()->set_generation(generation % INT32_MAX + 1);
         *slice.mutable_metadata()->add_owner_references() = reference_to(node);
-        k8s::ResourceSlice stored;
-        Answer answer = api_.call(Verb::kApply, kSlicesPath + ("/" + name), &slice, &stored);
+        changed = true;
+        // With the gate off, the server drops the fields that share a device, and says nothing. One
+        // claim could then take the whole NIC.
+        const std::string path = kSlicesPath + ("/" + name);
+        k8s::ResourceSlice tried;
+        Answer answer = api_.call(Verb::kApply, path + "?dryRun=All", &slice, &tried);
+        if (answer && !same(slice.spec(), tried.spec())) {
+            cannot_share_until_ = Clock::now() + kRecheckPeriod;
+            break;
+        }
+        if (answer) answer = api_.call(Verb::kApply, path, &slice, nullptr);
         if (!answer) return answer;
         log::info("slice written", {{"name", name}});
-        changed = true;
-        // With the gate off, the server drops the fields that share a device, and says nothing.
-        if (same(slice.spec(), stored.spec())) continue;
-        cannot_share_until_ = Clock::now() + kRecheckPeriod;
-        break;
     }
     return {};
 }

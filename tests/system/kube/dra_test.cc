@@ -114,7 +114,8 @@ protected:
     }
 
     int slice_writes() const {
-        return api.count("PATCH /apis/resource.k8s.io") + api.count("DELETE /apis/resource.k8s.io");
+        return api.count("PATCH /apis/resource.k8s.io") - api.count("dryRun=All") +
+               api.count("DELETE /apis/resource.k8s.io");
     }
 
     // Does that, and waits until the driver has listed its slices and watches them again.
@@ -602,7 +603,7 @@ TEST_F(Dra, WithTheGateOffTheNodeSaysSoAndOffersNothing) {
     EXPECT_TRUE(comes_to_have_the_problem("turn on the feature gate DRAConsumableCapacity"));
     EXPECT_THAT(slices(), IsEmpty());
     EXPECT_THAT(status().registered(), IsEmpty());
-    EXPECT_EQ(slice_writes(), 2);
+    EXPECT_EQ(slice_writes(), 0);
 
     remove_tree(api.directory / "gate-off");
     must(driver->kubelet.register_driver());
