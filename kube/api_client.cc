@@ -228,6 +228,7 @@ Answer ApiClient::call(Verb verb, const std::string& path, const Message* body, 
         return {Outcome::kRefused, "the request cannot be written as JSON"};
     const auto response = exchange(options_, verb, path, json);
     Answer answer = answer_of(response);
+    answer.status = response ? response->status : 0;
     if (answer && reply != nullptr && !parse_json(response->body, *reply)) {
         return {Outcome::kRefused, "the answer is not a " + reply->GetDescriptor()->name(),
                 "check that --api-host is the API server"};

@@ -38,6 +38,8 @@ struct Answer {
     std::chrono::seconds retry_after{};
     // How far the server's clock is ahead of this node's, to within a second.
     std::chrono::seconds clock_ahead{};
+    // HTTP's, or 0 with no answer.
+    long status = 0;
 
     explicit operator bool() const { return outcome == Outcome::kDone; }
     Error error() const { return fail(EIO, cause).with_fix(fix); }

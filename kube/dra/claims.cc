@@ -72,7 +72,8 @@ Result<dra::NodePrepareResourceResponse> Claims::prepare(const dra::Claim& named
     k8s::ResourceClaim claim;
     OutagePause outage(node_);
     for (Answer answer = fetch(named, claim); !answer; answer = fetch(named, claim)) {
-        if (answer.outcome != Outcome::kUnavailable || !pause_for(outage.next(answer), patience))
+        const bool may_pass = answer.outcome == Outcome::kUnavailable || answer.status >= 500;
+        if (!may_pass || !pause_for(outage.next(answer), patience))
             return answer.error().within("cannot read the claim");
     }
     for (bool looked_for_units = false;;) {

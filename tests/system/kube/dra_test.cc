@@ -340,8 +340,8 @@ TEST_F(Dra, APrepareThatIsShortOfUnitsTakesThoseOfClaimsThatHaveLeftTheNode) {
 TEST_F(Dra, PrepareWaitsForAnApiServerThatIsAwayOrThrottlesAndForANewToken) {
     boot();
     const dra::Claim claim = add_claim("kv", {{}});
-    for (const char* trouble :
-         {R"({"silence": "close"})", R"({"status": 429, "headers": {"Retry-After": 1}})"}) {
+    for (const char* trouble : {R"({"silence": "close"})", R"({"status": 500})",
+                                R"({"status": 429, "headers": {"Retry-After": 1}})"}) {
         api.set("answer", trouble);
         auto preparing = begin_to_prepare(claim);
         api.set("answer", "{}");
