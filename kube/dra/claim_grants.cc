@@ -40,11 +40,13 @@ Error too_few(const Need& need, const pb::Offer& offer, size_t free) {
 ClaimGrants::ClaimGrants(StateDir state, Path cdi_dir)
     : state_(std::move(state)), cdi_dir_(std::move(cdi_dir)), writer_(state_, drafts_of(state_)) {}
 
-Result<std::vector<ClaimGrants::Provided>> ClaimGrants::provide(const k8s::ResourceClaim& claim,
-                                                                const std::vector<Need>& needs,
-                                                                const std::string& pod_files) {
+Result<std::vector<ClaimGrants::Provided>> ClaimGrants::provide(
+    const k8s::ResourceClaim& claim, const std::vector<Need>& needs, const std::string& pod_files,
+    const std::function<bool()>& has_left) {
     const auto turn = take_turn();
     if (!turn) return turn.error();
+    // A kubelet that has given up may have had the claim unprepared by now.
+    if (has_left()) return fail(ECANCELED, "the kubelet no longer waits");
     const std::string& uid = claim.metadata().uid();
     std::vector<std::string> names;
     names.reserve(needs.size());

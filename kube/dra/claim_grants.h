@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <mutex>
 
@@ -23,7 +24,8 @@ public:
     // claim's spec. The answer is in the order of `needs`. EAGAIN if too few units are free now.
     Result<std::vector<Provided>> provide(const k8s::ResourceClaim& claim,
                                           const std::vector<Need>& needs,
-                                          const std::string& pod_files);
+                                          const std::string& pod_files,
+                                          const std::function<bool()>& has_left);
     // The agent then drains the lease, once its last holder has gone.
     Result<> end(const std::string& uid);
     // Those that have a grant, by UID.

@@ -97,9 +97,8 @@ Result<dra::NodePrepareResourceResponse> Claims::try_to_prepare(const k8s::Resou
     const auto needs = needs_of(claim, reply->inventory(), node_);
     if (!needs) return needs.error();
 
-    // A kubelet that has given up may have had the claim unprepared by now.
-    if (patience.has_left()) return fail(ECANCELED, "the kubelet no longer waits");
-    const auto provided = grants_.provide(claim, *needs, reply->inventory().pod_files());
+    const auto provided =
+        grants_.provide(claim, *needs, reply->inventory().pod_files(), patience.has_left);
     if (!provided) return provided.error();
 
     // Each request is started apart, since each may be open in another container by now.

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <google/protobuf/util/json_util.h>
+#include <sys/file.h>
 
 #include <random>
 
@@ -336,7 +337,8 @@ protected:
     }
 
     auto provide(ClaimGrants& driver, const k8s::ResourceClaim& claim) const {
-        return driver.provide(claim, must(needs_of(claim, inventory, "n")), "");
+        return driver.provide(claim, must(needs_of(claim, inventory, "n")), "",
+                              [] { return false; });
     }
 
     static k8s::ResourceClaim claim_for(const std::string& uid, uint32_t tds) {
@@ -404,6 +406,18 @@ TEST_F(ClaimFiles, AGrantThatIsMadeAnewKeepsItsCdiDevicesName) {
     EXPECT_NE(second.grant, first.grant);
     EXPECT_THAT(first.cdi_devices, ElementsAre("verbshare/claim=kv-0"));
     EXPECT_EQ(second.cdi_devices, first.cdi_devices);
+}
+
+TEST_F(ClaimFiles, NothingIsMadeForAKubeletThatLeftWhileTheDriverAwaitedItsTurn) {
+    const Fd directory = must(open_file(state.grants().c_str(), O_RDONLY | O_DIRECTORY));
+    const auto has_its_turn = [&] {
+        return flock(directory.get(), LOCK_EX | LOCK_NB) != 0 ||
+               flock(directory.get(), LOCK_UN) != 0;
+    };
+    const k8s::ResourceClaim claim = claim_for("kv", 2);
+    EXPECT_EQ(grants.provide(claim, must(needs_of(claim, inventory, "n")), "", has_its_turn).code(),
+              ECANCELED);
+    EXPECT_THAT(live(), IsEmpty());
 }
 
 TEST_F(ClaimFiles, ASpecThatCannotBeWrittenFailsWithTheFixAndTheClaimStillEnds) {
