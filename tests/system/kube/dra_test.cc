@@ -204,8 +204,11 @@ TEST_F(Dra, AClaimSpansNicsAndPoolsAndItsParameterOverridesTheirPreload) {
         add_claim("wide", {{.tds = 2}, {.tds = 3, .device = "nic-0000-00-11-0"}, on_b});
     const Container container = start(wide);
     EXPECT_EQ(container.edits.envs().at("FABRIC"), "a=1");
-    EXPECT_THAT(hello(container),
+    const auto holder = hold(container);
+    EXPECT_THAT(holder->output(),
                 AllOf(HasSubstr("with 2 TD"), HasSubstr("with 3 TD"), HasSubstr("with 4 TD")));
+    EXPECT_THAT(status().notices(), IsEmpty());
+    EXPECT_EQ(holder->stop(SIGTERM), 0) << holder->output();
     must(driver->kubelet.unprepare(wide));
 
     const auto has_preload = [this](const Share& share, const std::string& parameters) {
@@ -531,7 +534,8 @@ TEST_F(Dra, ASliceIsWrittenOnceTheKubeletHasTakenTheDriver) {
                       HasSubstr(R"("kind": "Node", "name": "node-1", "uid": "node-uid")")));
     EXPECT_GT(api.count("?fieldSelector=spec.driver%3Dverbshare,spec.nodeName%3Dnode-1 "), 0);
     driver->process.stop();
-    EXPECT_TRUE(eventually([this] { return !status().driver_connected(); }));
+    EXPECT_TRUE(comes_to_have_the_problem("claims hold units, and no DRA driver runs"));
+    EXPECT_FALSE(status().driver_connected());
     start_driver();
 }
 
@@ -670,6 +674,16 @@ TEST_F(Dra, ADriverThatWaitedLongForItsTurnStillGivesTheAgentItsGrace) {
     expect_another_watch_after([this] { start_agent(); });
     EXPECT_EQ(slice_writes(), 1);
     start_driver();
+}
+
+TEST_F(Dra, ARenamedPoolKeepsItsWholeCapacityWhileAClaimHoldsUnits) {
+    boot();
+    restart_with("pools: [{resourceName: renamed, api: dra, threadDomains: 8, vars: 2}]");
+    must(driver->kubelet.register_driver());
+    EXPECT_TRUE(comes_to_publish({kWholeNic}));
+    const dra::Claim rest = add_claim("rest", {{.tds = 7}});
+    EXPECT_THAT(hello(start(rest)), HasSubstr("with 7 TD"));
+    must(driver->kubelet.unprepare(rest));
 }
 
 // The bystander's claim keeps unit 0 throughout.
