@@ -6,6 +6,7 @@
 
 #include "base/host/log.h"
 #include "kube/dra/cdi_spec.h"
+#include "kube/resource_claim.h"
 
 namespace verbshare::kube {
 namespace {
@@ -19,9 +20,7 @@ pb::Container owner_of(const k8s::ResourceClaim& claim) {
     pb::Container owner;
     owner.set_namespace_(claim.metadata().namespace_());
     owner.set_name("claim:" + claim.metadata().name());
-    const auto& consumers = claim.status().reserved_for();
-    const auto pod = std::ranges::find(consumers, "pods", &k8s::ResourceClaim::Consumer::resource);
-    if (pod != consumers.end()) owner.set_pod(pod->name());
+    owner.set_pod(first_pod_of(claim));
     return owner;
 }
 

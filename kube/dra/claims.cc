@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "kube/dra/slices.h"
+#include "kube/resource_claim.h"
 #include "proto/control_channel.h"
 
 namespace verbshare::kube {
@@ -140,10 +141,8 @@ Result<> Claims::end_forgotten(const std::function<bool()>& go_on) {
 }
 
 Answer Claims::fetch(const dra::Claim& named, k8s::ResourceClaim& claim) {
-    Answer answer = api_.call(Verb::kGet,
-                              "/apis/resource.k8s.io/v1/namespaces/" + named.namespace_() +
-                                  "/resourceclaims/" + named.name(),
-                              nullptr, &claim);
+    Answer answer =
+        api_.call(Verb::kGet, claim_path(named.namespace_(), named.name()), nullptr, &claim);
     if (!answer || claim.metadata().uid() == named.uid()) return answer;
     return {Outcome::kNotFound, "it was deleted, and another has its name", "recreate the pod"};
 }
