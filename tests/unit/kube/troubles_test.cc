@@ -99,8 +99,10 @@ TEST(Troubles, PoolsThatNoDriverOffersAreOneWithTheDriversOwnWords) {
     status.mutable_driver_problem()->set_fix("turn it on");
     EXPECT_EQ(only().message, "it has no CDI; turn it on");
 
-    // A driver that has nothing to offer troubles nobody.
+    // With no such pool, only a driver that is missed by claims is a trouble.
     status.mutable_units()->DeleteSubrange(1, 2);
+    EXPECT_THAT(reasons_in(status), ElementsAre("RDMAClaimsNotOffered*"));
+    status.set_driver_connected(true);
     EXPECT_THAT(reasons_in(status), IsEmpty());
 }
 
