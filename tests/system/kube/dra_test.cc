@@ -725,17 +725,19 @@ TEST_F(Dra, APoolThatMovesBetweenTheApisNeverGivesAUnitToBoth) {
     EXPECT_EQ(holder->stop(SIGTERM), 0) << holder->output();
     pods.remove("running");
     pods.remove("between-runs");
+    // The plugin would let go of their units in 10 s, and end their grants in ten minutes.
+    if (rounds(0, 1) > 0) {
+        EXPECT_TRUE(comes_to_publish({kWholeNic}));
+    }
+    for (const Container& container : {running, between_runs}) {
+        must(mark_over(state(), container.mounted_at("/run/verbshare/grants/mlx5-td").filename()));
+    }
     EXPECT_TRUE(comes_to_publish({kWholeNic}));
     const dra::Claim rest = add_claim("rest", {{.tds = 5}});
     EXPECT_THAT(hello(start(rest)), HasSubstr("with 5 TD"));
     EXPECT_EQ(claims_holder->stop(SIGTERM), 0) << claims_holder->output();
     must(driver->kubelet.unprepare(claim));
     must(driver->kubelet.unprepare(rest));
-
-    // The plugin would end its grants in ten minutes.
-    for (const Container& container : {running, between_runs}) {
-        must(mark_over(state(), container.mounted_at("/run/verbshare/grants/mlx5-td").filename()));
-    }
 }
 
 TEST_F(Dra, ADriverThatTheKubeletOrTheRuntimeCannotReachEndsWithTheFix) {
