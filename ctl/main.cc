@@ -81,8 +81,8 @@ int run_program(int argc, char** argv) {
     CLI::App* status = add_report("status", "Show the resources and the leases");
     CLI::App* devices = add_report("devices", "Show every RDMA device, and its pool or why none");
     CLI::App* doctor = add_report("doctor", "Check this node, and give the fix for each failure");
-    CLI::App* pause = add_report("pause", "Let go of the stock, for driver or firmware work");
-    CLI::App* resume = add_report("resume", "Fill the stock again after a pause");
+    CLI::App* pause = add_report("pause", "Free the reserved pages, for work on the driver");
+    CLI::App* resume = add_report("resume", "Reserve the pages again after a pause");
     CLI::App* check = add_report("check-config", "Print a config with its defaults, or its errors");
     CLI::App* migrate =
         app.add_subcommand("migrate", "Turn the Mellanox shared plugin's config into chart values");
