@@ -54,14 +54,33 @@ void refuse_unknown_keys(const config::Field& map, const config::Section& sectio
     }
 }
 
-Config read_charts_config(const config::Field& field, bool has_kube) {
+// The chart's optional parts, which some pools need.
+struct ChartParts {
+    bool kube;
+    bool dra;
+};
+
+// What is no flag counts as true, so that it gives one error.
+bool is_enabled(const config::Field& part) {
+    const config::Field enabled = part["enabled"];
+    const auto flag = config::parse_flag(enabled ? enabled.node.Scalar() : "false");
+    if (!flag) enabled.refuse(flag.error());
+    return !flag || *flag;
+}
+
+Config read_charts_config(const config::Field& field, ChartParts has) {
     if (!field) return default_config();
     Config read = config::read_config(field.node, field.path, field.problems);
     const std::vector<config::Field> pools = field["pools"].items();
     for (size_t at = 0; at < std::min(pools.size(), read.pools.size()); ++at) {
-        if (!read.pools[at].evict_over_use || has_kube) continue;
-        pools[at]["overUse"].refuse("only the kube container evicts",
-                                    "set kube.enabled: true, or overUse: report");
+        if (read.pools[at].evict_over_use && !has.kube && !has.dra) {
+            pools[at]["overUse"].refuse("only the kube container evicts",
+                                        "set kube.enabled: true, or overUse: report");
+        }
+        if (read.pools[at].dra && !has.dra) {
+            pools[at]["api"].refuse("only the DRA driver offers such a pool",
+                                    "set dra.enabled: true, or api: devicePlugin");
+        }
     }
     return read;
 }
@@ -75,17 +94,13 @@ struct CheckedFile {
 CheckedFile read_chart_values(const YAML::Node& root, config::Problems& problems) {
     const config::Field top{root, "", root.Mark().line + 1, problems, values_schema()};
     refuse_unknown_keys(top, values_schema()[0]);
-    const config::Field enabled = top["kube"]["enabled"];
-    const auto flag = config::parse_flag(enabled ? enabled.node.Scalar() : "false");
-    if (!flag) enabled.refuse(flag.error());
-    const bool has_kube = !flag || *flag;
+    const ChartParts has{.kube = is_enabled(top["kube"]), .dra = is_enabled(top["dra"])};
 
-    CheckedFile checked{.config = read_charts_config(top["config"], has_kube)};
+    CheckedFile checked{.config = read_charts_config(top["config"], has)};
     for (const auto& [name, group] : top["nodeGroups"].entries()) {
         refuse_unknown_keys(group, values_schema()[1]);
         // To Helm, null removes a key.
-        if (group)
-            checked.node_groups.emplace_back(name, read_charts_config(group["config"], has_kube));
+        if (group) checked.node_groups.emplace_back(name, read_charts_config(group["config"], has));
     }
     return checked;
 }

@@ -4,11 +4,11 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
-#include <set>
 #include <sstream>
 
 #include "ctl/report.h"
 #include "ctl/terminal.h"
+#include "proto/container_path.h"
 
 namespace verbshare::ctl {
 namespace {
@@ -204,10 +204,10 @@ void check_pools(Findings findings, const pb::Status& status) {
 
 std::string subject_of(const pb::Notice& notice) {
     const pb::Container& owner = notice.container();
-    const std::string name = owner.pod().empty() ? "(grant " + notice.grant() + ")"
-                                                 : owner.namespace_() + "/" + owner.pod();
-    return name + (owner.name().empty() ? "" : "/") + owner.name() +
-           (notice.reason() == "open_refused" ? ": open refused: " : ": ");
+    const std::string name = owner.pod().empty()
+                                 ? "(grant " + notice.grant() + ")"
+                                 : container_path(owner.namespace_(), owner.pod(), owner.name());
+    return name + (notice.reason() == "open_refused" ? ": open refused: " : ": ");
 }
 
 void check_leases(Findings findings, const pb::Status& status, int64_t now) {
@@ -221,9 +221,10 @@ void check_leases(Findings findings, const pb::Status& status, int64_t now) {
         const std::string subject = owner_of(lease_report(lease)) + " on " + lease.device() + ": ";
         for (const std::string& finding : lease.findings()) {
             if (finding == "over-use" && over_use_told) continue;
-            findings.warn(subject + finding, finding == "over-use"
-                                                 ? "raise the container's limits, or end it"
-                                                 : "restart the container if this lasts");
+            findings.warn(subject + finding,
+                          finding == "over-use"
+                              ? "raise the container's limits or its claim, or end it"
+                              : "restart the container if this lasts");
         }
         const int64_t age = now - lease.since_unix_seconds();
         if (lease.state() == "draining" && age > kLongestDrainSeconds) {
@@ -234,25 +235,45 @@ void check_leases(Findings findings, const pb::Status& status, int64_t now) {
     findings.otherwise(count_of(status.leases_size(), "lease"));
 }
 
+bool has_only_dra(const pb::Status& status) {
+    return !status.units().empty() && std::ranges::all_of(status.units(), &pb::UnitStatus::dra);
+}
+
+// The device plugin's. The DRA driver's are there too, and no kubelet's name has a colon.
+size_t count_registered(const pb::Status& status) {
+    return std::ranges::count_if(status.registered(), [](const std::string& name) {
+        return name.find(':') == std::string::npos;
+    });
+}
+
 void check_kubelet(Findings findings, const pb::Status& status, bool in_cluster) {
+    if (!status.plugin_connected() && has_only_dra(status)) {
+        return findings.warn("no plugin is connected, so the node has no metrics",
+                             "start verbshare-plugin with the same --state-dir, and see its log");
+    }
     if (!status.plugin_connected()) {
         return findings.add(in_cluster ? "fail" : "warn",
                             "no plugin is connected, so pods get no units",
                             "start verbshare-plugin with the same --state-dir, and see its log");
     }
-    std::set<std::string> missing;
-    for (const pb::UnitStatus& units : status.units()) {
-        missing.insert(units.resource());
-    }
-    for (const std::string& resource : status.registered()) {
-        missing.erase(resource);
-    }
-    if (!missing.empty()) {
+    if (const auto missing = not_offered(status_report(status), false); !missing.empty()) {
         findings.fail("not registered: " + join(missing, ", "),
                       "check that the kubelet runs, and that --device-plugin-dir (the chart's "
                       "paths.devicePlugins) holds its socket");
     }
-    findings.otherwise(count_of(status.registered_size(), "resource") + " registered");
+    if (!has_only_dra(status))
+        findings.otherwise(count_of(count_registered(status), "resource") + " registered");
+}
+
+// A driver with no pool only ends the last claims, and its problems stop no pod.
+void check_claims(Findings findings, const pb::Status& status, bool in_cluster) {
+    if (std::ranges::none_of(status.units(), &pb::UnitStatus::dra)) return;
+    if (status.has_driver_problem()) {
+        findings.quote("fail", std::array{status.driver_problem()});
+    } else if (!not_offered(status_report(status), true).empty()) {
+        findings.add(in_cluster ? "fail" : "warn", kNoDriver, kNoDriverFix);
+    }
+    findings.otherwise("the DRA driver offers its pools");
 }
 
 // A negative limit is none.
@@ -315,9 +336,13 @@ void check_selinux(Findings findings, const pb::Status& status) {
                   "run `setsebool -P container_use_devices on` on the node");
     findings.warn("a pod can connect to the agent only if that runs as spc_t",
                   "keep the agent's container privileged, with no seLinuxOptions");
-    if (status.registered().empty()) {
+    if (count_registered(status) == 0 && !(has_only_dra(status) && status.plugin_connected())) {
         findings.warn("a confined plugin cannot reach the kubelet or the state directory",
                       "set seLinuxOptions: {type: spc_t} in the chart's plugin.securityContext");
+    }
+    if (!not_offered(status_report(status), true).empty()) {
+        findings.warn("a confined DRA driver cannot reach the kubelet or the state directory",
+                      "set seLinuxOptions: {type: spc_t} in the chart's kube.securityContext");
     }
 }
 
@@ -348,8 +373,10 @@ report::Doctor diagnose(const Result<pb::Status>& answer, const Circumstances& c
     check_stock({doctor, "stock"}, status);
     check_leases({doctor, "leases"}, status, circumstances.now);
     check_kubelet({doctor, "kubelet"}, status, circumstances.in_cluster);
-    check_memlock({doctor, "memlock"}, status,
-                  circumstances.in_cluster || status.plugin_connected());
+    check_claims({doctor, "claims"}, status, circumstances.in_cluster);
+    check_memlock(
+        {doctor, "memlock"}, status,
+        circumstances.in_cluster || status.plugin_connected() || status.driver_connected());
     check_selinux({doctor, "selinux"}, status);
     return doctor;
 }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <ctime>
 #include <map>
-#include <set>
 
 #include "ctl/report.h"
 #include "ctl/terminal.h"
@@ -96,13 +95,18 @@ std::string notice_lines(const RepeatedPtrField<report::Notice>& notices) {
 
 // Without a plugin there is no kubelet to expect.
 std::string unregistered(const report::Status& status) {
-    std::set<std::string> names;
-    for (const report::Resource& resource : status.resources()) {
-        if (!resource.registered()) names.insert(resource.resource());
-    }
+    const auto names = not_offered(status, false);
     if (names.empty() || !status.plugin_connected()) return "";
     return printable(join(names, ", ")) +
            ": not registered with the kubelet, so no pod gets it; see the plugin's log\n";
+}
+
+std::string unclaimable(const report::Status& status) {
+    const auto names = not_offered(status, true);
+    if (names.empty()) return "";
+    std::string why = status.driver_problem();
+    if (why.empty()) why = fmt::format("{}; {}", kNoDriver, kNoDriverFix);
+    return printable(join(names, ", ") + ": not offered to claims: " + why) + "\n";
 }
 
 std::string resource_table(const report::Status& status, int64_t now) {
@@ -135,7 +139,7 @@ std::string paragraphs(std::vector<std::string> parts) {
 
 std::string render(const report::Status& status, int64_t now) {
     std::string said = status.ready() ? "" : "the agent is still trying its devices\n";
-    said += lines(status.problems()) + unregistered(status);
+    said += lines(status.problems()) + unregistered(status) + unclaimable(status);
     for (const report::Pool& pool : status.pools()) {
         said += lines(pool.warnings());
         if (pool.devices() > 0) continue;

@@ -67,6 +67,7 @@ report::Resource resource_report(const pb::UnitStatus& units, const pb::Status& 
     out.set_free(units.free());
     out.set_unhealthy(units.unhealthy());
     out.set_registered(std::ranges::count(status.registered(), units.resource()) > 0);
+    out.set_dra(units.dra());
     return out;
 }
 
@@ -120,6 +121,8 @@ report::Status status_report(const pb::Status& status) {
     out.set_version(status.version());
     out.set_ready(status.ready());
     out.set_plugin_connected(status.plugin_connected());
+    out.set_driver_connected(status.driver_connected());
+    out.set_driver_problem(sentence_of(status.driver_problem()));
     for (const pb::PoolStatus& pool : status.pools()) {
         report::Pool& added = *out.add_pools();
         added.set_name(pool.name());
@@ -140,6 +143,14 @@ report::Status status_report(const pb::Status& status) {
     }
     *out.mutable_problems() = sentences(status.problems());
     return out;
+}
+
+std::set<std::string> not_offered(const report::Status& status, bool dra) {
+    std::set<std::string> names;
+    for (const report::Resource& resource : status.resources()) {
+        if (resource.dra() == dra && !resource.registered()) names.insert(resource.resource());
+    }
+    return names;
 }
 
 report::Devices devices_report(const pb::Status& status) {

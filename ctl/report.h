@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,12 @@ report::Pause pause_report(const pb::Status& status, std::string_view device);
 report::Lease lease_report(const pb::LeaseStatus& lease);
 // namespace/pod/container, or the lease's ID while its owner is not known.
 std::string owner_of(const report::Lease& lease);
+
+// The resources of the DRA driver, or of the device plugin, that pods cannot get.
+std::set<std::string> not_offered(const report::Status& status, bool dra);
+inline constexpr const char* kNoDriver = "no DRA driver offers the pools with api: dra";
+inline constexpr const char* kNoDriverFix =
+    "set the chart's dra.enabled, and see the log of the container kube";
 
 // With every field, whether or not it has its default value.
 std::string to_json(const google::protobuf::Message& report);

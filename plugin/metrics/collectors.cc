@@ -27,7 +27,7 @@ Labels with(Labels labels, const char* name, const std::string& value) {
     return labels;
 }
 
-void collect_devices(Registry& out, const pb::Status& status, bool all_unhealthy) {
+void collect_devices(Registry& out, const pb::Status& status) {
     auto& info =
         gauges(out, "device_info", "A device of a pool, with its present name and firmware.");
     auto& healthy = gauges(out, "device_healthy", "Whether it has no fault.");
@@ -42,11 +42,17 @@ void collect_devices(Registry& out, const pb::Status& status, bool all_unhealthy
         if (device.has_fault()) fault.Add(with(place, "reason", device.fault().reason())).Set(1);
         resets.Add(place).Increment(device.resets());
     }
+}
+
+void collect_units(Registry& out, const pb::Status& status, bool broken) {
     auto& units = gauges(out, "units", "Advertised units that are free, granted or unhealthy.");
+    auto& offered = gauges(out, "claims_offered", "Whether the DRA driver offers the pool.");
     for (const pb::UnitStatus& row : status.units()) {
         const Labels offer{
             {"pool", row.pool()}, {"device", row.device()}, {"resource", row.resource()}};
-        const uint32_t free = all_unhealthy ? 0 : row.free();
+        const bool is_offered = std::ranges::count(status.registered(), row.resource()) > 0;
+        if (row.dra()) offered.Add({{"pool", row.pool()}}).Set(is_offered ? 1 : 0);
+        const uint32_t free = broken ? 0 : row.free();
         units.Add(with(offer, "state", "free")).Set(free);
         units.Add(with(offer, "state", "granted")).Set(row.granted());
         units.Add(with(offer, "state", "unhealthy")).Set(row.unhealthy() + row.free() - free);
@@ -161,7 +167,8 @@ std::string render_metrics(const PluginReport& plugin, const pb::Status* agent,
         registered.Add({{"resource", resource}}).Set(trouble.empty() ? 1 : 0);
     }
     if (agent != nullptr) {
-        collect_devices(out, *agent, !plugin.broken.empty());
+        collect_devices(out, *agent);
+        collect_units(out, *agent, !plugin.broken.empty());
         collect_leases(out, *agent, now_unix_seconds);
         collect_containers(out, *agent);
         collect_opens(out, agent->opens());

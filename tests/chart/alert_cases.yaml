@@ -40,6 +40,25 @@ tests:
               description: Read the plugin's log. Check that the kubelet runs, and that no other plugin has that name.
               runbook: docs/runbook.md#verbsharenotregistered
 
+  - name: a driver offers nothing, and another only restarts
+    interval: 1m
+    input_series:
+      - series: verbshare_claims_offered{node="a", pool="ib"}
+        values: 0x10
+      - series: verbshare_claims_offered{node="b", pool="ib"}
+        values: 1 1 1 1 1 0 0 1x3
+    alert_rule_test:
+      - {alertname: VerbshareClaimsNotOffered, eval_time: 4m}
+      - {alertname: VerbshareNotRegistered, eval_time: 6m}
+      - alertname: VerbshareClaimsNotOffered
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a, pool: ib}
+            exp_annotations:
+              summary: "The DRA driver on a does not offer the pool ib."
+              description: Run `verbsharectl doctor` in the node's verbshare pod, which gives the fix.
+              runbook: docs/runbook.md#verbshareclaimsnotoffered
+
   - name: an agent stays away across a new pod, and another only restarts
     interval: 1m
     input_series:

@@ -38,6 +38,11 @@ def test_values_give_the_configs_that_the_agents_will_read(heading: str) -> None
         "ok": True, "errors": [], "config": wanted[0], "nodeGroups": {"gpu": wanted[1], "storage": wanted[2]}}
 
 
+def test_the_dra_driver_allows_its_pools_and_eviction() -> None:
+    result = check(VALUES.replace("kube:", "dra:").replace("bundle: {}", "api: dra"))
+    assert result.returncode == 0 and "api: dra" in result.stdout, result.stderr
+
+
 def test_every_key_of_the_schema_is_known() -> None:
     keys = json.loads((CHART / "values.schema.json").read_text())["properties"]
     for text in (yaml.safe_dump(dict.fromkeys(keys)), (CHART / "values.yaml").read_text()):
@@ -50,6 +55,8 @@ def test_every_key_of_the_schema_is_known() -> None:
     (VALUES.replace("Prefix: example", "Prefix: Example"), "nodeGroups.storage.config.resourcePrefix (line 11): "),
     (VALUES.replace("true", "false"), "config.pools[0].overUse (line 5): only the kube container evicts; set kube"),
     (VALUES.replace("true", "maybe"), "kube.enabled (line 2): "),
+    (VALUES.replace("bundle: {}", "api: dra"), "config.pools[0].api (line 5): only the DRA driver offers such a pool; set"),
+    (VALUES.replace("kube:", "dra:").replace("overUse: evict", "api: dra"), "config.pools[0].bundle (line 5): a pool with"),
     ("image: {}\nconfg: {}", "confg (line 2): unknown key; did you mean config?"),
     ("image: {}\npools: []", "pools (line 2): wrong level; it belongs under config"),
     ("nodeGroups: {a: {pools: []}}", "nodeGroups.a.pools (line 1): wrong level; it belongs under config"),

@@ -22,6 +22,15 @@ groups:
           description: Read the plugin's log. Check that the kubelet runs, and that no other plugin has that name.
           runbook: docs/runbook.md#verbsharenotregistered
 
+      - alert: VerbshareClaimsNotOffered
+        expr: max by (node, pool) (verbshare_claims_offered) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The DRA driver on {{ $labels.node }} does not offer the pool {{ $labels.pool }}.
+          description: Run `verbsharectl doctor` in the node's verbshare pod, which gives the fix.
+          runbook: docs/runbook.md#verbshareclaimsnotoffered
+
       # A plugin that waits to take over answers with no series.
       - alert: VerbshareAgentAway
         expr: |

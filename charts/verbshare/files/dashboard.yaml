@@ -36,10 +36,14 @@ panels:
     targets:
       - {refId: A, instant: true, expr: 'sum(1 - max by (node) (verbshare_agent_connected{node=~"$node"}))'}
   - <<: *count
-    title: Resources not registered
+    title: Resources not offered
     gridPos: {x: 12, "y": 0, w: 6, h: 4}
     targets:
-      - {refId: A, instant: true, expr: 'sum(1 - max by (node, resource) (verbshare_kubelet_registered{node=~"$node"}))'}
+      - refId: A
+        instant: true
+        expr: |
+          sum(1 - (max by (node, resource) (verbshare_kubelet_registered{node=~"$node"})
+            or max by (node, pool) (verbshare_claims_offered{node=~"$node"})))
   - <<: *count
     title: Unhealthy devices
     gridPos: {x: 18, "y": 0, w: 6, h: 4}

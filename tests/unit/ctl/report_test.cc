@@ -82,6 +82,35 @@ TEST(Report, StatusShowsWhatTheKubeletLacksAndHowLongALeaseHasDrained) {
         std::string::npos);
 }
 
+// Such a node with a pool of claims in place of its own.
+pb::Status claimed_node(const std::string& changes) {
+    pb::Status status = node(changes);
+    status.mutable_registered()->erase(status.mutable_registered()->begin());
+    status.mutable_units(0)->set_resource("roce:threadDomains");
+    status.mutable_units(0)->set_dra(true);
+    return status;
+}
+
+constexpr const char* kOffering = "driver_connected: true registered: 'roce:threadDomains' ";
+constexpr const char* kLacksCdi =
+    "driver_connected: true driver_problem {cause: 'no CDI' fix: 'turn it on'} ";
+
+TEST(Report, StatusSaysWhyClaimsGetNothingAndDoesNotBlameThePlugin) {
+    const auto remarks = [](const std::string& changes) {
+        const std::string text = render(status_report(claimed_node(changes)), kNow);
+        return text.substr(text.find("ok\n"));
+    };
+    EXPECT_EQ(remarks(kOffering), "ok\n");
+    EXPECT_EQ(remarks(kLacksCdi),
+              "ok\n\nroce:threadDomains: not offered to claims: no CDI; turn it on\n");
+    EXPECT_NE(remarks("").find("claims: no DRA driver offers the pools"), std::string::npos);
+    const std::string json = to_json(status_report(claimed_node(kLacksCdi)));
+    for (const char* part : {R"("dra": true)", R"("driverConnected": true)",
+                             R"("driverProblem": "no CDI; turn it on")"}) {
+        EXPECT_NE(json.find(part), std::string::npos) << json;
+    }
+}
+
 TEST(Report, StatusCountsObjectsAndGivesEachNoticeALine) {
     const std::string text = render(
         status_report(node("leases {id: 'a' qps: 1 cqs: 2 mrs: 3 pds: 4 devx_objects: 5} "
@@ -108,6 +137,8 @@ TEST(Report, NoTextFromAPodOrSysfsReachesATerminalRaw) {
     pb::Status status = node(faulty("unusable", "x", "y"));
     status.add_problems()->set_cause(nasty);
     status.add_pools()->set_name(nasty);
+    status.add_units()->set_dra(true);
+    status.mutable_driver_problem()->set_cause(nasty);
     pb::DeviceStatus& device = *status.mutable_devices(1);
     device.set_name(nasty);
     device.add_interfaces(nasty);
@@ -206,6 +237,29 @@ TEST(Doctor, EachTroubleIsFoundByItsOwnCheckAndHasAFix) {
     }
     EXPECT_EQ(trouble(node("plugin_connected: false"), false), "warn kubelet");
     EXPECT_EQ(trouble(fail(ECONNREFUSED, "no agent").with_fix("start one")), "fail agent");
+}
+
+TEST(Doctor, APoolOfClaimsIsTheDriversAndNotThePlugins) {
+    const std::string offering = kOffering;
+    const std::vector<std::pair<std::string, std::string>> cases{
+        {offering, ""},
+        {"", "fail claims"},
+        {kLacksCdi, "fail claims"},
+        {offering + "plugin_connected: false", "warn kubelet"},
+        {offering + "units {resource: 'rdma/ib-td'}", "fail kubelet"},
+        {offering + "selinux_enforcing: true", "warn selinux, warn selinux"},
+        {"selinux_enforcing: true", "fail claims, warn selinux, warn selinux, warn selinux"},
+    };
+    for (const auto& [changes, expected] : cases) {
+        EXPECT_EQ(trouble(claimed_node(changes)), expected) << changes;
+    }
+    EXPECT_EQ(trouble(claimed_node(""), false), "warn claims");
+    EXPECT_EQ(trouble(node(kLacksCdi)), "");
+    const pb::Status both = claimed_node(offering + "units {resource: 'a/b'} registered: 'a/b'");
+    EXPECT_NE(render(diagnose(both, {kNow}), kNow)
+                  .find("ok    kubelet   1 resource registered\n"
+                        "ok    claims    the DRA driver offers its pools\n"),
+              std::string::npos);
 }
 
 TEST(Doctor, ASemicolonInAPathIsNotTheStartOfTheFix) {

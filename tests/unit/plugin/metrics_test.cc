@@ -21,6 +21,9 @@ std::string troubled_node(const std::string& broken = "") {
         devices { address: "b" pool: "p" fault { reason: "port_down" } }
         devices { address: "in-no-pool" }
         units { resource: "rdma/p-td" pool: "p" device: "a" units: 9 granted: 5 free: 3 unhealthy: 1 }
+        units { resource: "on:vars" pool: "on" dra: true } registered: "on:vars"
+        units { resource: "off:vars" pool: "off" dra: true }
+        leases { device: "c" state: "open" container { namespace: "n" pod: "kv" name: "claim:nic" } }
         leases { pool: "p" device: "a" state: "open" container { namespace: "n" pod: "kv" name: "c" }
                  pages_used: 10 non_cached_pages_used: 3 page_quota: 8 findings: "over-use"
                  qps: 1 cqs: 2 mrs: 3 pds: 4 devx_objects: 5 }
@@ -83,6 +86,9 @@ TEST(Metrics, EachSaysWhatTheStatusSays) {
             R"(open_duration_seconds_bucket{result="ok",le="10"} 2)",
             R"(open_duration_seconds_bucket{result="ok",le="+Inf"} 3)",
             R"(open_duration_seconds_sum{result="ok"} 4)",
+            R"(claims_offered{pool="on"} 1)",
+            R"(claims_offered{pool="off"} 0)",
+            R"(container_used{container="claim:nic",device="c",kind="page",namespace="n",pod="kv"} 0)",
             R"(kubelet_registered{resource="rdma/p-td"} 1)",
             R"(kubelet_registered{resource="rdma/p-var"} 0)",
             R"(kubelet_calls_total{method="Allocate",resource="rdma/p-td",result="ok"} 1)",
@@ -92,6 +98,7 @@ TEST(Metrics, EachSaysWhatTheStatusSays) {
     }
     EXPECT_THAT(page, Not(HasSubstr("in-no-pool")));
     EXPECT_THAT(page, Not(HasSubstr("gone")));
+    EXPECT_THAT(page, Not(HasSubstr(R"(claims_offered{pool="p"})")));
 }
 
 TEST(Metrics, ABrokenNodeHasNoFreeUnit) {
@@ -118,7 +125,7 @@ TEST(Metrics, EveryOneIsDocumented) {
         EXPECT_THAT(manual, HasSubstr("| `" + word + "` |"));
         ++metrics;
     }
-    EXPECT_EQ(metrics, 20);
+    EXPECT_EQ(metrics, 21);
 }
 
 TEST(Readiness, NeedsAReadyAgentAndEveryResourceRegistered) {
@@ -130,6 +137,15 @@ TEST(Readiness, NeedsAReadyAgentAndEveryResourceRegistered) {
     EXPECT_TRUE(check_ready({.trouble = {{"rdma/a", ""}}}, reply));
     EXPECT_STREQ(check_ready({.trouble = {{"rdma/a", "why"}}}, reply).error().message.c_str(),
                  "rdma/a is not registered: why");
+}
+
+// An API server that is away must not make Kubernetes delete the pod that serves.
+TEST(Readiness, DoesNotDependOnTheDraDriver) {
+    pb::Reply reply;
+    reply.mutable_status()->set_ready(true);
+    reply.mutable_status()->add_units()->set_dra(true);
+    reply.mutable_status()->mutable_driver_problem()->set_cause("the API server is away");
+    EXPECT_TRUE(check_ready({}, reply));
 }
 
 TEST(MetricsAddress, TakesHostAndPortInEachUsualForm) {
