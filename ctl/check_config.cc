@@ -161,9 +161,8 @@ int print_checked_configs(const std::string& file, bool json) {
         }
         return 1;
     }
-    const auto written = write_all(STDOUT_FILENO, json ? as_json(checked) : as_yaml(checked));
-    if (!written) return complain(written.error().within("cannot print the config"));
-    return checked.errors.empty() ? 0 : 1;
+    const int printed = print_out(json ? as_json(checked) : as_yaml(checked));
+    return checked.errors.empty() ? printed : 1;
 }
 
 }  // namespace verbshare::ctl

@@ -20,14 +20,9 @@ constexpr auto kStatusTimeout = 10s;
 // A firmware command for each page of the stock.
 constexpr auto kPauseTimeout = 120s;
 
-int print(const std::string& text) {
-    const auto written = write_all(STDOUT_FILENO, text);
-    return written ? 0 : complain(written.error().within("cannot print the report"));
-}
-
 template <typename Report>
 int print(const Options& options, const Report& report) {
-    return print(options.json ? to_json(report) : render(report, time(nullptr)));
+    return print_out(options.json ? to_json(report) : render(report, time(nullptr)));
 }
 
 // The agent knows an address only as sysfs spells it, and lspci leaves the domain out.

@@ -1,7 +1,6 @@
 #include "ctl/migrate.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <sstream>
@@ -381,8 +380,7 @@ int print_migration(const std::string& file) {
     complain(
         "note: not carried over are umad and issm devices, NICs that are not mlx5, and RDMA "
         "programs that are static or use musl; see docs/migrating.md");
-    const auto written = write_all(STDOUT_FILENO, migration.values);
-    return written ? 0 : complain(written.error().within("cannot print the values"));
+    return print_out(migration.values);
 }
 
 }  // namespace verbshare::ctl

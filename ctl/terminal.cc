@@ -1,9 +1,12 @@
 #include "ctl/terminal.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
+
+#include "base/host/files.h"
 
 namespace verbshare::ctl {
 
@@ -14,6 +17,11 @@ int complain(std::string_view message) {
 
 int complain(const Error& error) {
     return complain(error.message.view());
+}
+
+int print_out(std::string_view text) {
+    const auto written = write_all(STDOUT_FILENO, text);
+    return written ? 0 : complain(written.error().within("cannot print"));
 }
 
 std::string format_age(int64_t seconds) {

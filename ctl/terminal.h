@@ -13,6 +13,8 @@ namespace verbshare::ctl {
 // Writes "verbsharectl: <message>" to stderr, and returns the exit status of a failure.
 int complain(std::string_view message);
 int complain(const Error& error);
+// Writes to stdout, and returns the exit status.
+int print_out(std::string_view text);
 
 // 45s, 12m, 3h or 2d.
 std::string format_age(int64_t seconds);
