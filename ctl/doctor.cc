@@ -265,9 +265,10 @@ void check_kubelet(Findings findings, const pb::Status& status, bool in_cluster)
         findings.otherwise(count_of(count_registered(status), "resource") + " registered");
 }
 
-// A driver with no pool only ends the last claims, and its problems stop no pod.
+// A driver with no pool only ends the last claims, so all that matters then is that it is there.
 void check_claims(Findings findings, const pb::Status& status, bool in_cluster) {
-    if (std::ranges::none_of(status.units(), &pb::UnitStatus::dra)) return;
+    const bool lacks_driver = status.has_driver_problem() && !status.driver_connected();
+    if (!lacks_driver && std::ranges::none_of(status.units(), &pb::UnitStatus::dra)) return;
     if (status.has_driver_problem()) {
         findings.quote("fail", std::array{status.driver_problem()});
     } else if (!not_offered(status_report(status), true).empty()) {

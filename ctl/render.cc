@@ -103,8 +103,9 @@ std::string unregistered(const report::Status& status) {
 
 std::string unclaimable(const report::Status& status) {
     const auto names = not_offered(status, true);
-    if (names.empty()) return "";
     std::string why = status.driver_problem();
+    // Claims that outlast their pool still need a driver to end them.
+    if (names.empty()) return why.empty() || status.driver_connected() ? "" : printable(why) + "\n";
     if (why.empty()) why = fmt::format("{}; {}", kNoDriver, kNoDriverFix);
     return printable(join(names, ", ") + ": not offered to claims: " + why) + "\n";
 }

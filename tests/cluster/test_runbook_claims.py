@@ -2,13 +2,16 @@
 
 import json
 
+import pytest
+
 from cluster import Cluster, Object, wait_for
-from release import TD_UNITS, VAR_UNITS, Release
-from test_runbook import Install, Operator, follows, install, long, operator, pytestmark  # noqa: F401
+from release import REAL_DRIVER, TD_UNITS, Release
+from test_runbook import POOL, Install, Operator, follows, install, long, operator  # noqa: F401
 from workloads import HELLO, HOLD, Namespace, container
 
+pytestmark = pytest.mark.skipif(REAL_DRIVER, reason="the driver is tested on simulated NICs")
+
 TDS = "mlx5:threadDomains"
-CLAIMABLE = {TDS: TD_UNITS, "mlx5:vars": VAR_UNITS}
 
 
 def claim(tenant: Namespace, name: str, units: int, **devices: object) -> None:
@@ -22,8 +25,8 @@ def pod(tenant: Namespace, name: str, command: list[str], of_claim: str, **spec:
                   resourceClaims=[{"name": "nic", "resourceClaimName": of_claim}], **spec)
 
 
-def change_dra(release: Release, **values: object) -> None:
-    release.values["dra"] |= values
+def move_to_dra(release: Release, has_cdi: str) -> None:
+    release.values |= {"config": {"pools": [POOL | {"api": "dra"}]}, "dra": {"enabled": True, "runtimeHasCDI": has_cdi}}
     release.helm("upgrade", "verbshare", "charts/verbshare", "--values=-")
     release.await_rollout()
 
@@ -31,9 +34,8 @@ def change_dra(release: Release, **values: object) -> None:
 @long
 @follows("RDMAClaimsNotOffered", "NoSuchClaim", "NotEvaluated", "ClaimElsewhere", "FailedPrepareDynamicResources")
 def test_a_pod_with_a_claim_waits(cluster: Cluster, operator: Operator, install: Install) -> None:
-    release, tenant = install({"api": "dra"}, CLAIMABLE, dra={"enabled": True})
-    wait_for("the metric", lambda: 'verbshare_claims_offered{pool="mlx5"} 1' in release.metrics())
-    change_dra(release, runtimeHasCDI="no")
+    release, tenant = install()
+    move_to_dra(release, "no")
     pod(tenant, "pod", HOLD, "shared")
     operator.sees_why("NoSuchClaim", "no ResourceClaim shared", tenant)
     claim(tenant, "shared", TD_UNITS - 2)
@@ -41,8 +43,9 @@ def test_a_pod_with_a_claim_waits(cluster: Cluster, operator: Operator, install:
     operator.sees_fault("RDMAClaimsNotOffered", "dra.runtimeHasCDI")
     assert 'verbshare_claims_offered{pool="mlx5"} 0' in release.metrics()
     assert "not offered to claims: claims need CDI" in operator.ctl("status")
-    change_dra(release, runtimeHasCDI="auto")
+    move_to_dra(release, "auto")
     tenant.await_start("pod")
+    wait_for("the metric", lambda: 'verbshare_claims_offered{pool="mlx5"} 1' in release.metrics())
     operator.awaits(rf"^{TDS} +1 +{TD_UNITS} +0 +{TD_UNITS - 2} +2 +2$", "verbshare", "status")
     assert f"{tenant.name}/pod/claim:shared" in operator.ctl("status")
 

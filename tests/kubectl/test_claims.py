@@ -82,6 +82,13 @@ old:
     assert [(row["capacity"], row["free"]) for row in fleet.json("status", "a", "--ask=0")["resources"]] == [(64, 30)]
 
 
+def test_with_no_pool_the_driver_matters_only_if_it_is_missed(fleet: DraFleet) -> None:
+    for name, connected in (("idle", True), ("missed", False)):
+        fleet.node(name)
+        fleet.daemon(name, agent(driverProblem="cause; fix", driverConnected=connected))
+    assert by_name(fleet.json("status")["nodes"]) == {"idle": [], "missed": ["RDMAClaimsNotOffered"]}
+
+
 def test_why_says_what_each_node_lacks_for_a_claim(fleet: DraFleet) -> None:
     fleet.dra_node("old", problem="no CDI")
     fleet.dra_node("split", 8, 6)

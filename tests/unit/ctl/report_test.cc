@@ -255,6 +255,9 @@ TEST(Doctor, APoolOfClaimsIsTheDriversAndNotThePlugins) {
     }
     EXPECT_EQ(trouble(claimed_node(""), false), "warn claims");
     EXPECT_EQ(trouble(node(kLacksCdi)), "");
+    const pb::Status orphaned = node("driver_problem {cause: 'claims are left' fix: 'start it'}");
+    EXPECT_EQ(trouble(orphaned), "fail claims");
+    EXPECT_TRUE(render(status_report(orphaned), kNow).ends_with("\nclaims are left; start it\n"));
     const pb::Status both = claimed_node(offering + "units {resource: 'a/b'} registered: 'a/b'");
     EXPECT_NE(render(diagnose(both, {kNow}), kNow)
                   .find("ok    kubelet   1 resource registered\n"
