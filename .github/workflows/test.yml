@@ -15,8 +15,8 @@ jobs:
     timeout-minutes: 90
     container:
       image: buildpack-deps:bookworm-scm
-      # The tests make namespaces and a one-node Kubernetes.
-      options: --init --privileged
+      # The tests make namespaces and a Kubernetes, whose state cannot be on the container's overlayfs.
+      options: --init --privileged --cgroupns=host --tmpfs /tmp:exec,dev,suid
     steps:
       - uses: actions/checkout@v4
         with:
@@ -27,4 +27,6 @@ jobs:
       - name: Test
         run: |
           git config --global --add safe.directory "$PWD"
+          # With no systemd, only the root cgroup can hand controllers down to the cluster.
+          echo $$ >/sys/fs/cgroup/cgroup.procs
           .ci/run
