@@ -9,7 +9,7 @@ kube:
   evictAfterSeconds: 60
   logLevel: info
   resources:
-    requests: {cpu: 5m, memory: 32Mi}
+    requests: {cpu: 5m, memory: 24Mi}
   securityContext:
     allowPrivilegeEscalation: false
     capabilities: {drop: [ALL]}
