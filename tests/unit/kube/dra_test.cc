@@ -178,12 +178,13 @@ TEST(Slices, ABareClaimGetsAVarOnlyOnANicThatHasNoTdUnitsAtAll) {
 
 TEST(Slices, ANodeOfAnyNameGetsNamesOfItsOwnThatKubernetesTakes) {
     const std::string label = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
+    const auto is_subdomain = testing::MatchesRegex(label + "(\\." + label + ")*");
     std::set<std::string> names;
     for (const size_t start : {1, 157, 158, 159, 160, 161, 250}) {
         for (const char* end : {"", ".a", ".b", "--a"}) {
             const std::string name =
                 slice_name(std::string(start, 'n') + end, "10000:3B:00.0-sf4294967295");
-            EXPECT_THAT(name, testing::MatchesRegex(label + "(\\." + label + ")*"));
+            EXPECT_THAT(name, is_subdomain);
             EXPECT_TRUE(is_object_name(name)) << name;
             EXPECT_TRUE(names.insert(name).second) << name;
         }
