@@ -273,7 +273,10 @@ def test_no_unit_counts_twice_while_a_pool_moves_between_the_apis(two: TwoNodes,
         two.install(offers=offers)
     await_allocatable(0)
     left = TD_UNITS - 20 - 4
-    for pod, wanted in (("one-more", request(left + 1, nic=NIC)), ("any", request(nic=OTHER_NIC))):
+    # A request that names no capacity still means a TD, although only VARs are left there.
+    bare = request(nic=OTHER_NIC)
+    del bare["exactly"]["capacity"]
+    for pod, wanted in (("one-more", request(left + 1, nic=NIC)), ("bare", bare)):
         start(tenant, pod, HELLO, wanted, SECOND)
         wait_for("the scheduler's refusal", lambda: is_unschedulable(tenant, pod))
     assert_runs(tenant, left)
@@ -281,7 +284,7 @@ def test_no_unit_counts_twice_while_a_pool_moves_between_the_apis(two: TwoNodes,
         assert_undisturbed(tenant, pod)
     for pod in ("whole", "part"):
         tenant.delete(pod)
-    for pod in ("one-more", "any"):
+    for pod in ("one-more", "bare"):
         tenant.await_success(pod)
 
 
