@@ -135,6 +135,19 @@ start_api_server() {
 }
 
 start_controllers() {
+    # The node authorizer can hear of a pod later than its kubelet, which then waits a minute.
+    kubectl apply -f - <<'END'
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: read-claims}
+rules: [{apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: nodes-read-claims}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: read-claims}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}]
+END
     daemon kube-controller-manager "$gates" --kubeconfig "$KUBECONFIG" \
         --leader-elect=false --secure-port 0 --root-ca-file "$pki/ca.crt" \
         --service-account-private-key-file "$pki/service-account.key" \

@@ -66,10 +66,9 @@ def test_bad_parameters_are_explained_on_the_pod(two: TwoNodes, tenant: Namespac
     for pod, (wanted, parameters, _) in cases.items():
         start(tenant, pod, HELLO, wanted, parameters=parameters)
     for pod, (_, _, words) in cases.items():
-        message = wait_for(f"{pod}'s Event", lambda: [
-            event["message"] for event in tenant.events()
-            if (event["involvedObject"]["name"], event["reason"]) == (pod, "FailedPrepareDynamicResources")])[0]
-        assert re.search(words, message)
+        wait_for(f"{pod}'s Event to say {words}", lambda: [
+            event for event in tenant.events() if re.search(words, event["message"])
+            and (event["involvedObject"]["name"], event["reason"]) == (pod, "FailedPrepareDynamicResources")])
     assert "prelaod" in two.cluster.run("kubectl", "verbshare", "why", "-n", tenant.name, "key")
     assert [claim_files(node.cluster) for node in two.nodes] == [[], []]
 
