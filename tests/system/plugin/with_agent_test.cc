@@ -35,7 +35,9 @@ TEST_F(WithAgent, APodsSeriesAndIdleLeaseGoWithIt) {
 }
 
 TEST_F(WithAgent, ABusyNodeHasEveryDocumentedMetricAndPassesPromtool) {
-    boot({"--devices", "2"});
+    boot({"--devices", "2"},
+         "pools: [{resourceName: mlx5, selectors: {pciAddresses: ['0000:00:10.0']}},"
+         "        {resourceName: claimed, api: dra}]");
     const Container container = admit("kv-0", 2, 1);
     must(pods.start(container));
     const auto holder = hold(container);
